@@ -1,16 +1,18 @@
-"""Whatever the table, a model that never stops stays within the bounds that `check` gives."""
+"""Whatever the table, a run stays within the bounds that `check` gives, and on its edges."""
 
+from itertools import pairwise
 from random import Random
+from types import SimpleNamespace
 
-from hypothesis import given, settings
+from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from statemachine_agent import Agent, Machine, Message, Request, check
+from statemachine_agent import Agent, Machine, Message, ModelError, Request, Run, check
 from statemachine_agent.diagrams.chart import chart_of
 from statemachine_agent.middleware import MaxTurns, Timeout, TokenBudget
-from statemachine_agent.testing import FakeClock
+from statemachine_agent.testing import FakeClock, FunctionModel, reply
 
-from .cast import Counting, add, ways_taken
+from .cast import ADD, Counting, add, ways_taken
 
 STANDARD = ["assemble", "call_model", "dispatch", "check_controls"]
 LIMITS = st.tuples(
@@ -71,3 +73,61 @@ def test_a_run_stays_within_what_check_says(build, limits):
     unlimited = any(finding.startswith("unlimited cycle") for finding in report.findings)
     assert unlimited or run.reason != "step_limit"
     assert ways_taken(run) <= set(chart_of(agent).ways())
+
+
+WRAPPING_UP = st.sampled_from(
+    [
+        lambda size: [MaxTurns(size)],
+        lambda size: [MaxTurns(size, wrap_up=True)],
+        lambda size: [MaxTurns(3 * size), TokenBudget(700 * size, wrap_up=True)],
+        lambda size: [MaxTurns(3 * size), Timeout(3 * size, wrap_up=True)],
+    ]
+)
+
+
+def erratic(dice, clock):
+    async def respond(request):
+        await clock.sleep(1)
+        if dice.random() < 0.1:
+            return ModelError("down")
+        said = dice.choice([ADD, ADD, ADD, "An answer."])
+        stop = dice.choices(["end", "length"], [9, 1])[0]
+        return reply("My best." if request.tool_choice == "none" else said, stop=stop)
+
+    return FunctionModel(respond)
+
+
+def jumps(run, edges):
+    """Each pair of states that the run went between with no edge, a halt being no way out."""
+    for hop in run.path:
+        if hop.dest != "halted" and (hop.source, hop.dest) not in edges:
+            yield hop.source, hop.dest
+    for hop, following in pairwise(run.path):
+        stood_in = hop.source if hop.dest == "halted" else hop.dest
+        # The one way back: a request that got no reply is assembled again.
+        unanswered = hop.dest == "halted" and not any(each.stop for each in hop.exchanges)
+        again = unanswered and (stood_in, following.source) == ("call_model", "assemble")
+        if following.source != stood_in and not again:
+            yield stood_in, following.source
+
+
+@settings(max_examples=300)
+@given(machines(), WRAPPING_UP, st.integers(0, 2**32))
+def test_no_path_jumps_however_a_run_is_stopped_reopened_or_wrapped_up(build, limits, seed):
+    dice, clock = Random(seed), Ticking()
+    agent = Agent(erratic(dice, clock), [add], machine=build(), clock=clock)
+    run, drawn = agent.start("Go."), set()
+    for size in (2, 4, 6, 8):
+        limited, events, stop_at = agent.replace(middleware=limits(size)), [], dice.randrange(60)
+        stop = SimpleNamespace(is_set=lambda events=events, at=stop_at: len(events) > at)
+        run = limited.run(run, on_event=events.append, stop=stop)
+        drawn |= {(way.source, way.dest) for way in chart_of(limited).ways()}
+        event(f"{run.reason or run.state}, {'with' if run.answer else 'without'} an answer")
+
+        assert list(jumps(run, drawn)) == []
+        if run.state == "halted" and run.answer is not None:
+            assert (run.path[-1].source, "done") in drawn, "a wrap-up's answer took a short cut"
+        if run.state == "done":
+            assert run.request is None or run.request.tool_choice == "auto", "a wrap-up is done"
+            break
+        run = Run.from_json(run.to_json()).reopen()
