@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from statemachine_agent.core.estimate import _estimate_text as estimate
+from statemachine_agent.core.limits.estimate import _estimate_text as estimate
 
 TOKENIZERS = {
     "SmolLM2": "HuggingFaceTB/SmolLM2-360M-Instruct",

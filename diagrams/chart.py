@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from statemachine_agent import Agent, Middleware
-from statemachine_agent.core.brake import STEP_LIMIT, cycles
+from statemachine_agent.core.limits.step_limit import STEP_LIMIT, cycles
 
 Kind = Literal["next", "back", "done", "halt", "pause", "resume"]
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 
 from statemachine_agent import Agent, Message, Run, check
-from statemachine_agent.core.phrases import counted, duration, outcome, result_title
 from statemachine_agent.core.printable import printable
+from statemachine_agent.core.values.phrases import counted, duration, outcome, result_title
 
 from .chart import Chart
 from .dot import to_graph

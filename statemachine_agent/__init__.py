@@ -1,18 +1,18 @@
 """Run a tool-using language model as an explicit state machine."""
 
 from .core.agent import Agent
-from .core.bounds import Bound
-from .core.check import CheckResult, check
-from .core.clock import Clock
-from .core.errors import ContractError, Halt, ToolError, last_run
-from .core.estimate import estimate_tokens
-from .core.hooks import Middleware, Next, NextModel, NextTool
-from .core.machine import Machine
-from .core.observers import Observer
-from .core.step import Step
-from .core.tools.context import Context
-from .core.tools.registry import ToolRegistry
-from .core.tools.tool import Tool, tool
+from .core.concurrency.clock import Clock
+from .core.engine.observers import Observer
+from .core.engine.step import Step
+from .core.functions.context import Context
+from .core.functions.registry import ToolRegistry
+from .core.functions.tool import Tool, tool
+from .core.limits.bounds import Bound
+from .core.limits.estimate import estimate_tokens
+from .core.machine.check import CheckResult, check
+from .core.machine.custom import Machine
+from .core.middleware import Middleware, Next, NextModel, NextTool
+from .core.values.errors import ContractError, Halt, ToolError, last_run
 from .core.values.event import (
     Event,
     ModelCallEnded,

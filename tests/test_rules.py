@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import Phase, event, given, settings
 
-from statemachine_agent.core import engine, ledger
+from statemachine_agent.core.engine import loop as engine
+from statemachine_agent.core.limits import ledger
 from statemachine_agent.core.values import batch
 from statemachine_agent.testing.rules import broken_rules
 

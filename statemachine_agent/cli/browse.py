@@ -12,8 +12,8 @@ from typing import Annotated
 from typer import Option
 
 from statemachine_agent import Agent, Message, Run
-from statemachine_agent.core.phrases import call_in_full, outcome, result_title
 from statemachine_agent.core.printable import one_line
+from statemachine_agent.core.values.phrases import call_in_full, outcome, result_title
 from statemachine_agent.diagrams import NoRenderer, export
 from statemachine_agent.diagrams.files import suffix_of, write
 from statemachine_agent.diagrams.traffic import path_alone

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import attrs
 
 from statemachine_agent import Agent, Event, Run, last_run
-from statemachine_agent.core.phrases import call_in_full
+from statemachine_agent.core.values.phrases import call_in_full
 from statemachine_agent.stores import Save, Store
 
 from .exits import Exit

@@ -13,7 +13,7 @@ import attrs
 import msgspec
 
 from statemachine_agent import Tool
-from statemachine_agent.core.tools.names import portable_name
+from statemachine_agent.core.functions.names import portable_name
 from statemachine_agent.tools import MCPServer
 
 from .exits import Failure

@@ -19,8 +19,8 @@ from statemachine_agent import (
     ToolCallStarted,
     UserMessage,
 )
-from statemachine_agent.core.phrases import outcome
 from statemachine_agent.core.printable import one_line
+from statemachine_agent.core.values.phrases import outcome
 
 from .terminal import say
 

@@ -8,31 +8,31 @@ from itertools import chain
 from typing import Any, TypedDict, Unpack
 from weakref import WeakKeyDictionary
 
-from .blocking import iterate, wait_for
-from .bounds import Bound
-from .brake import Brake
-from .clock import Clock
-from .declarations import as_stack, flatten
-from .engine import drive
-from .hooks import Middleware
-from .machine import Machine
-from .observers import Observer
-from .onion import Onion
-from .router import Router
-from .scope import Scope
+from .concurrency.blocking import iterate, wait_for
+from .concurrency.clock import Clock
+from .engine.loop import drive
+from .engine.nesting import Onion
+from .engine.observers import Observer
+from .engine.scope import Scope
+from .engine.stream import stream
+from .functions.context import Context
+from .functions.registry import ToolRegistry, Tools
+from .functions.sub_agent import SubAgent
+from .functions.tool import Tool
+from .limits.bounds import Bound
+from .limits.deadline import StopSignal
+from .limits.step_limit import Brake
+from .machine.custom import Machine
+from .machine.declarations import as_stack, flatten
+from .machine.router import Router
+from .middleware import Middleware
 from .settings import as_model, check_amount, check_options
-from .stream import stream
-from .tools.context import Context
-from .tools.registry import ToolRegistry, Tools
-from .tools.sub_agent import SubAgent
-from .tools.tool import Tool
 from .values.batch import close_history
 from .values.event import Event
 from .values.log import Log
 from .values.message import Message
 from .values.model import Model, Request
 from .values.run import Run
-from .watchdog import StopSignal
 
 Goal = str | Message | Run
 """What to do, as text or as a user's message with images; or a run that is under way."""

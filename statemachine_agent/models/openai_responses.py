@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from statemachine_agent import Reply, Request
-from statemachine_agent.core.ledger import SHORTEST_REPLY
+from statemachine_agent.core.limits.ledger import SHORTEST_REPLY
 
 from .adapter import Adapter
 from .clients import openai_clients

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from statemachine_agent import Message, ToolCall
-from statemachine_agent.core.tools.names import portable_name
+from statemachine_agent.core.functions.names import portable_name
 
 EMPTY = "(empty)"
 _GO_ON = Message("user", "Continue.")

@@ -9,8 +9,8 @@ from itertools import islice
 from typing import Any
 
 from statemachine_agent import Message, Model, Reply, Request, ToolCall, ToolSchema
+from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.core.settings import as_model
-from statemachine_agent.core.threads import call
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.model import name_of
 

@@ -10,7 +10,7 @@ from typing import Unpack
 
 from statemachine_agent import Agent, Message, Run
 from statemachine_agent.core.agent import RunOptions
-from statemachine_agent.core.threads import call
+from statemachine_agent.core.concurrency.threads import call
 
 from . import rows
 from .address import Where, open_store

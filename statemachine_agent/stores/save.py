@@ -18,7 +18,7 @@ from statemachine_agent import (
     ToolCallStarted,
     Transitioned,
 )
-from statemachine_agent.core.threads import call
+from statemachine_agent.core.concurrency.threads import call
 
 from .address import Where, open_store
 from .journal import Journal

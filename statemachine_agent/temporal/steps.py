@@ -11,8 +11,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from statemachine_agent import Agent, Run
-from statemachine_agent.core.tasks import spawn
-from statemachine_agent.core.threads import call
+from statemachine_agent.core.concurrency.tasks import spawn
+from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.stores import Store, StoreError
 from statemachine_agent.stores.save import saving
 

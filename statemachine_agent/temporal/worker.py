@@ -12,8 +12,8 @@ from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from statemachine_agent import Agent
+from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.core.settings import check_amount
-from statemachine_agent.core.threads import call
 from statemachine_agent.stores.address import Where, open_store
 
 from .server import DEFAULT_ADDRESS, connect, queue_of

@@ -21,9 +21,9 @@ from statemachine_agent import (
     ToolRegistry,
     Usage,
 )
-from statemachine_agent.core.errors import LimitReached
+from statemachine_agent.core.machine.table import LOOP, RESTING
 from statemachine_agent.core.settings import choices
-from statemachine_agent.core.table import LOOP, RESTING
+from statemachine_agent.core.values.errors import LimitReached
 
 from .scripted import FunctionModel, ScriptedModel, reply
 

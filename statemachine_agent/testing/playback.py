@@ -24,9 +24,9 @@ from statemachine_agent import (
     Usage,
     name_of,
 )
-from statemachine_agent.core.errors import LimitReached
-from statemachine_agent.core.exchanges import fingerprint
+from statemachine_agent.core.engine.asking import fingerprint
 from statemachine_agent.core.values.batch import DENIED, HALTED, NO_TIME, Slot
+from statemachine_agent.core.values.errors import LimitReached
 from statemachine_agent.core.values.path import Exchange
 
 _TOO_LATE = (f"Not run: {HALTED}", NO_TIME)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from statemachine_agent import Run
-from statemachine_agent.core.scope import Scope
+from statemachine_agent.core.engine.scope import Scope
 
 from .fake_clock import FakeClock
 

@@ -17,9 +17,9 @@ from urllib.parse import urlsplit
 
 from statemachine_agent import Image, Tool, ToolError
 from statemachine_agent.core.extras import import_extra
+from statemachine_agent.core.functions.names import portable_name
 from statemachine_agent.core.secrets import without_secrets
 from statemachine_agent.core.settings import check_amount, choices
-from statemachine_agent.core.tools.names import portable_name
 
 from .mcp_session import Session, Transport, describe, over_http, over_stdio
 

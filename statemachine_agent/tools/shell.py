@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import IO
 
 from statemachine_agent import ToolError, tool
-from statemachine_agent.core.processes import process_group
+from statemachine_agent.core.concurrency.processes import process_group
+from statemachine_agent.core.concurrency.threads import in_thread
 from statemachine_agent.core.settings import check_amount
-from statemachine_agent.core.threads import in_thread
 
 from .files import existing_folder
 

@@ -1,7 +1,7 @@
 import pytest
 
 from statemachine_agent import Message, Request, estimate_tokens
-from statemachine_agent.core.estimate import forecast
+from statemachine_agent.core.limits.estimate import forecast
 from statemachine_agent.core.values.log import Log
 from statemachine_agent.core.values.run import Gauge
 

@@ -1,0 +1,85 @@
+"""Lets sync code wait for the async engine.
+
+All sync calls share one event loop on a daemon thread. So they work inside a notebook's own
+loop, and a model's client finds the same loop each time.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from ..values.errors import attach_run, last_run
+from .tasks import Outcome, outcome_of
+from .threads import DaemonExecutor
+
+T = TypeVar("T")
+
+_loops: list[asyncio.AbstractEventLoop] = []
+_lock = threading.Lock()
+_thread = threading.local()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loops.clear)
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    """The shared loop; or the next one down, for a sync call made on a shared loop itself."""
+    level: int = getattr(_thread, "level", 0)
+    with _lock:
+        while len(_loops) <= level:
+            _loops.append(asyncio.new_event_loop())
+            _loops[-1].set_default_executor(DaemonExecutor())
+            arguments = _loops[-1], len(_loops)
+            threading.Thread(target=_serve, args=arguments, name="agent-loop", daemon=True).start()
+        return _loops[level]
+
+
+def _serve(loop: asyncio.AbstractEventLoop, level: int) -> None:
+    _thread.level = level
+    while True:
+        # A stray task or callback that exits must not take every later run with it.
+        with suppress(KeyboardInterrupt, SystemExit):
+            loop.run_forever()
+
+
+def wait_for(work: Awaitable[T]) -> T:
+    """The result of `work`. Ctrl-C cancels it, lets it end in good order, and propagates."""
+    results: SimpleQueue[Outcome[T]] = SimpleQueue()
+
+    async def report() -> None:
+        results.put(await outcome_of(work))
+
+    future = asyncio.run_coroutine_threadsafe(report(), _loop())
+    try:
+        outcome = _take(results)
+    except BaseException as interrupt:
+        future.cancel()
+        with suppress(Empty):
+            if error := results.get(timeout=1).error:
+                attach_run(interrupt, last_run(error))
+        raise
+    return outcome.unwrap()
+
+
+def _take(results: SimpleQueue[T]) -> T:
+    """Wakes now and then, since a signal that another thread receives does not end the wait."""
+    while True:
+        with suppress(Empty):
+            return results.get(timeout=0.1)
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    home = _loop()
+    try:
+        while (item := wait_for(anext(items, None))) is not None:
+            yield item
+    finally:
+        # The garbage collector may close this generator at exit, or on the loop's own thread.
+        if not sys.is_finalizing() and _loop() is home:
+            wait_for(items.aclose())

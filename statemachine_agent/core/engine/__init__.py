@@ -1,0 +1,1 @@
+"""Runs a program. Start with `loop.py`, then `work.py`."""

@@ -1,0 +1,76 @@
+"""Runs one call in a process of its own: the only way to stop code that holds the GIL.
+
+A new interpreter, not a fork, since this process has threads. cloudpickle carries the function,
+so closures and notebook cells work, and no `__main__` guard is needed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ..concurrency.processes import process_group
+from ..concurrency.threads import in_thread
+from ..values.errors import ToolError
+from ..values.image import Image
+from .execution import execute
+from .text import Output
+
+_CHILD = f"""\
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+from {__name__} import serve
+serve()
+"""
+
+
+async def execute_isolated(call: Callable[[], Any], time_left: float) -> Output:
+    import cloudpickle
+
+    try:
+        job = cloudpickle.dumps((call, time_left))
+    except Exception as error:
+        raise ToolError(f"The isolated tool cannot be sent to a process: {error}") from error
+    command = [sys.executable, "-P", "-c", _CHILD, json.dumps(list(map(str, sys.path)))]
+    with process_group(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        output, _ = (await in_thread(lambda: process.communicate(job))).unwrap()
+    if not output:
+        raise ToolError(f"The tool's process died with code {process.returncode}.", retryable=True)
+    text, images, failure = json.loads(output)
+    if failure:
+        raise ToolError(text, retryable=failure["retryable"]) from RuntimeError(
+            failure["traceback"]
+        )
+    return Output(text, tuple(Image(base64.b64decode(each)) for each in images))
+
+
+def serve() -> None:
+    """The child's side. What the tool prints goes to stderr, clear of the result."""
+    results = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    call, time_left = pickle.load(sys.stdin.buffer)
+    if time_left < 10**6 and hasattr(signal, "alarm"):
+        signal.alarm(math.ceil(max(time_left, 0)) + 1)  # In case the parent is killed first.
+
+    async def answer() -> tuple[str, list[str], dict[str, Any] | None]:
+        try:
+            output = await execute(call, is_async=False)
+            return output.text, [each.base64 for each in output.images], None
+        except ToolError as error:
+            trace = "".join(traceback.format_exception(error.__cause__ or error))
+            return str(error), [], {"retryable": error.retryable, "traceback": trace}
+
+    json.dump(asyncio.run(answer()), results)
+    for stream in (results, sys.stdout, sys.stderr):
+        stream.flush()
+    os._exit(0)  # Without waiting for threads that the tool left behind.

@@ -1,0 +1,44 @@
+"""An agent as another agent's tool."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..values.errors import ToolError
+from .context import Context
+from .text import Output
+from .tool import Tool
+
+if TYPE_CHECKING:
+    from ..agent import Agent
+
+
+class SubAgent(Tool[..., Any]):
+    def __init__(self, agent: Agent, name: str, description: str) -> None:
+        self.agent = agent
+        super().__init__(self._delegate, name=name, description=description)
+
+    async def _delegate(self, context: Context[Any], task: str) -> str:
+        """Run the agent.
+
+        Args:
+            task: The whole task. Nothing else of this conversation is passed on.
+        """
+        if not task.strip():
+            raise ToolError("Not run: the task is empty.")
+        run = await self.agent.arun(task, parent=context)
+        if run.state == "done":
+            return run.answer or ""
+        if run.pending:
+            names = ", ".join(call.name for call in run.pending)
+            raise ToolError(
+                f"{self.name} stopped: {names} needs an approval that it cannot wait for."
+            )
+        best = f" Its best answer so far: {run.answer}" if run.answer else ""
+        raise ToolError(
+            f"{self.name} did not finish ({run.reason or run.state}). {run.detail}{best}"
+        )
+
+    async def _run(self, arguments: dict[str, Any], context: Context[Any]) -> Output:
+        """Not as other tools do: a bug in its middleware or its model must propagate."""
+        return Output(await self._delegate(context, **arguments))

@@ -1,0 +1,1 @@
+"""What holds a run to its bounds: the ledger, the estimate, the deadline and the step limit."""

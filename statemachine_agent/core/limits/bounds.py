@@ -1,0 +1,85 @@
+"""What a middleware can declare a ceiling on. The machine then holds it, in any order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, get_args
+
+import attrs
+
+from ..settings import check_amount
+from ..values.errors import LimitReached
+from ..values.model import Model, Usage
+
+Quantity = Literal["turns", "tokens", "dollars", "seconds", "model_seconds", "tool_seconds"]
+
+
+@attrs.frozen
+class Bound:
+    """At most `limit` of `quantity`; a run that gets there halts with `reason`.
+
+    "model_seconds" and "tool_seconds" bound one call, which fails without halting the run. A
+    bound on "dollars" needs `price`, which gives the cost of some usage on a model.
+    """
+
+    quantity: Quantity
+    limit: float
+    reason: str = ""
+    price: Callable[[Model, Usage], float] | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.quantity not in get_args(Quantity):
+            raise ValueError(f"a bound is on one of {get_args(Quantity)}, not {self.quantity!r}")
+        whole = self.quantity in ("turns", "tokens")
+        check_amount(f"the limit on {self.quantity.replace('_', ' ')}", self.limit, whole=whole)
+        if not self.reason and self.quantity not in ("model_seconds", "tool_seconds"):
+            raise ValueError(f"a bound on {self.quantity} needs the reason to halt with")
+        if self.quantity == "dollars" and self.price is None:
+            raise ValueError("a bound on dollars needs price=")
+
+    @property
+    def setting(self) -> str:
+        """The limit as a person writes it: "10", "10,000", "60 s" or "$0.5"."""
+        number = f"{self.limit:,.10f}".rstrip("0").rstrip(".")
+        if self.quantity == "dollars":
+            return f"${number}"
+        return f"{number} s" if self.quantity.endswith("seconds") else number
+
+    def __str__(self) -> str:
+        if self.quantity not in ("turns", "tokens"):
+            return self.setting
+        return f"{self.setting} {self.quantity[:-1] if self.limit == 1 else self.quantity}"
+
+    def worst_case(self, model: Model, input_tokens: int, output_tokens: int) -> float:
+        """The most that a model call of this size can take from a bound on tokens or dollars."""
+        if self.price is None:
+            return input_tokens + output_tokens
+        written_to_cache = Usage(input_tokens, output_tokens, cache_write_tokens=input_tokens)
+        plain = Usage(input_tokens, output_tokens)
+        return max(self.price(model, plain), self.price(model, written_to_cache))
+
+    def reached(self) -> LimitReached:
+        return LimitReached(self.reason, f"The run reached its limit of {self}.")
+
+
+def tightest(bounds: Iterable[Bound]) -> dict[str, Bound]:
+    """The lowest bound on each quantity."""
+    lowest: dict[str, Bound] = {}
+    for bound in sorted(bounds, key=lambda bound: bound.limit):
+        lowest.setdefault(bound.quantity, bound)
+    return lowest
+
+
+def lowered(bounds: Mapping[str, Bound], limits: Mapping[Quantity, float]) -> dict[str, Bound]:
+    result = dict(bounds)
+    for quantity, limit in limits.items():
+        if quantity not in bounds or quantity == "seconds":
+            raise ValueError(
+                f"limits= cannot lower {quantity!r}; it takes a quantity that the stack bounds, "
+                "and for the run's time there is deadline="
+            )
+        bound = bounds[quantity]
+        if limit < bound.limit:
+            whole = quantity in ("turns", "tokens")
+            result[quantity] = attrs.evolve(bound, limit=max(0, int(limit) if whole else limit))
+    return result
