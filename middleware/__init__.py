@@ -1,28 +1,28 @@
 """The built-in middleware. Each uses only what yours can, so any of them is an example."""
 
-from .approval import Approval
-from .cost_budget import CostBudget
+from .context.history_window import HistoryWindow
+from .context.select_tools import SelectTools
+from .context.summarize import Summarize
+from .context.system_prompt import SystemPrompt
+from .context.tool_output_limit import ToolOutputLimit
 from .decorators import wrap, wrap_model, wrap_tool
-from .diagram import Diagram
-from .done_tool import DoneTool
-from .event_log import EventLog
-from .fallback import Fallback
-from .guard import Guard
-from .history_window import HistoryWindow
-from .max_turns import MaxTurns
-from .rate_limit import RateLimit
-from .retry import Retry
-from .select_tools import SelectTools
+from .gates.approval import Approval
+from .gates.done_tool import DoneTool
+from .gates.guard import Guard
+from .limits.cost_budget import CostBudget
+from .limits.max_turns import MaxTurns
+from .limits.rate_limit import RateLimit
+from .limits.stop_repeating import StopRepeating
+from .limits.timeout import Timeout
+from .limits.token_budget import TokenBudget
+from .limits.tool_call_limit import ToolCallLimit
+from .observing.diagram import Diagram
+from .observing.event_log import EventLog
+from .observing.tracing import Tracing
+from .recovery.fallback import Fallback
+from .recovery.retry import Retry
+from .recovery.tool_retry import ToolRetry
 from .stack import Stack
-from .stop_repeating import StopRepeating
-from .summarize import Summarize
-from .system_prompt import SystemPrompt
-from .timeout import Timeout
-from .token_budget import TokenBudget
-from .tool_call_limit import ToolCallLimit
-from .tool_output_limit import ToolOutputLimit
-from .tool_retry import ToolRetry
-from .tracing import Tracing
 
 __all__ = [
     "Approval",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from statemachine_agent import Bound, Run, Step
 
-from .keep_back import KeepBack, spent
+from .budget_wrap_up import KeepBack, spent
 from .limit import Limit
 
 

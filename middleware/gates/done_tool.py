@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from statemachine_agent import Context, Middleware, Next, Run, Step, Tool, ToolError
 
-from .wrap_up import wrapping_up
+from ..limits.wrap_up import wrapping_up
 
 T = TypeVar("T")
 

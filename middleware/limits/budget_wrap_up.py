@@ -17,7 +17,7 @@ from statemachine_agent import (
     estimate_tokens,
 )
 
-from .shorten import shorten
+from ..context.shorten import shorten
 from .wrap_up import PLEA, WrapUp, wrapping_up
 
 _NOTE = "statemachine_agent.wrap_up.cut"

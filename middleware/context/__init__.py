@@ -1,0 +1,1 @@
+"""Middleware that shape what the model is shown."""

@@ -1,0 +1,1 @@
+"""Middleware that bound how much a run does."""

@@ -1,0 +1,1 @@
+"""Middleware that record a run, and change nothing in it."""

@@ -1,0 +1,1 @@
+"""Middleware that try a failed call again."""
