@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator, Sequence
 
 from statemachine_agent import Message, Middleware, Model, Next, Request, Run, Step, estimate_tokens
-from statemachine_agent.core.settings import as_model, check_amount
+from statemachine_agent.core.settings import check_amount
+from statemachine_agent.models.spec import as_model
 
 from .window import Window, goal_place
 

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, TypedDict, Unpack
 from weakref import WeakKeyDictionary
 
+from ..models.spec import as_model
 from .concurrency.blocking import iterate, wait_for
 from .concurrency.clock import Clock
 from .engine.loop import drive
@@ -26,7 +27,7 @@ from .machine.custom import Machine
 from .machine.declarations import as_stack, flatten
 from .machine.router import Router
 from .middleware import Middleware
-from .settings import as_model, check_amount, check_options
+from .settings import check_amount, check_options
 from .values.batch import close_history
 from .values.event import Event
 from .values.log import Log

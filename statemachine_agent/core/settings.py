@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from .values.model import Model
-
 
 def choices(wrong: str, right: Iterable[str]) -> str:
     """The end of an error message about a misspelled name."""
@@ -31,17 +29,3 @@ def check_options(who: str, given: Iterable[str], known: type) -> None:
     for name in given:
         if name not in known.__annotations__:
             raise TypeError(f"{who} has no option {name!r}; {choices(name, known.__annotations__)}")
-
-
-def as_model(given: object, who: str) -> Model:
-    """A model as it is, or the one that a spec names."""
-    if isinstance(given, str):
-        from ..models.spec import from_spec
-
-        return from_spec(given)
-    if isinstance(given, type) or not isinstance(given, Model):
-        raise TypeError(
-            f"{who}: a model is an object with complete(request), or a spec such as "
-            f"'anthropic:NAME', and {given!r} is not"
-        )
-    return given

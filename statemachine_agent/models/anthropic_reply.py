@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from statemachine_agent import ModelError, Reply, ToolCall, Usage
 from statemachine_agent.core.values.arguments import decode_arguments
-from statemachine_agent.core.values.model import Stop
+from statemachine_agent.core.values.message import ToolCall
+from statemachine_agent.core.values.model import ModelError, Reply, Stop, Usage
 
 from .anthropic_request import THINKING
 from .layout import Block, call_mark, own_mark, text_mark

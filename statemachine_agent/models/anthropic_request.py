@@ -7,7 +7,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from statemachine_agent import Message, Request, ToolCall
+from statemachine_agent.core.values.message import Message, ToolCall
+from statemachine_agent.core.values.model import Request
 
 from .layout import Block, fill
 from .portable import EMPTY, own, portable, portable_schema

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from statemachine_agent import Reply, ToolCall, Usage
 from statemachine_agent.core.values.arguments import decode_arguments
-from statemachine_agent.core.values.model import Stop
+from statemachine_agent.core.values.message import ToolCall
+from statemachine_agent.core.values.model import Reply, Stop, Usage
 
 from . import failures
 from .portable import is_portable_id

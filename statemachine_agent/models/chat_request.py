@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from statemachine_agent import Image, Message, Request, ToolCall, ToolSchema
+from statemachine_agent.core.values.image import Image
+from statemachine_agent.core.values.message import Message, ToolCall
+from statemachine_agent.core.values.model import Request, ToolSchema
 
 from .portable import EMPTY, own, portable, portable_schema
 

@@ -14,8 +14,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextlib import suppress
 from typing import Any
 
-from statemachine_agent import ModelError, Reply
 from statemachine_agent.core.secrets import without_secrets
+from statemachine_agent.core.values.model import ModelError, Reply
 
 from . import failures
 from .clients import Clients

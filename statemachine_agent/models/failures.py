@@ -9,7 +9,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from statemachine_agent import ModelError
+from statemachine_agent.core.values.model import ModelError
 
 _LASTING = (
     *("invalid", "insufficient_", "authentication", "permission", "billing", "not_found"),

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from statemachine_agent import Message, ToolCall
+from statemachine_agent.core.values.message import Message, ToolCall
 
 Block = dict[str, Any]
 

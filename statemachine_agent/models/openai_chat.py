@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from statemachine_agent import Reply, Request
+from statemachine_agent.core.values.model import Reply, Request
 
 from .adapter import Adapter
 from .chat_reply import ChatReply

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from statemachine_agent import Reply, Request
 from statemachine_agent.core.limits.ledger import SHORTEST_REPLY
+from statemachine_agent.core.values.model import Reply, Request
 
 from .adapter import Adapter
 from .clients import openai_clients

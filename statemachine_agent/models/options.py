@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from statemachine_agent import Request
+from statemachine_agent.core.values.model import Request
 
 # Each would undo what the machine has set, or spend tokens that no budget has reserved.
 _RESERVED = {

@@ -12,8 +12,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from statemachine_agent import Message, ToolCall
 from statemachine_agent.core.functions.names import portable_name
+from statemachine_agent.core.values.message import Message, ToolCall
 
 EMPTY = "(empty)"
 _GO_ON = Message("user", "Continue.")

@@ -6,10 +6,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from statemachine_agent import ModelError, Reply, Usage
 from statemachine_agent.core.limits.estimate import estimate_reply
 from statemachine_agent.core.values.arguments import decode_arguments
-from statemachine_agent.core.values.model import Stop
+from statemachine_agent.core.values.model import ModelError, Reply, Stop, Usage
 
 from . import failures
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from statemachine_agent import ModelError, Reply, ToolCall, Usage
-from statemachine_agent.core.values.model import Stop
+from statemachine_agent.core.values.message import ToolCall
+from statemachine_agent.core.values.model import ModelError, Reply, Stop, Usage
 
 from . import failures
 from .layout import Block, call_mark, own_mark, text_mark

@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from statemachine_agent import Message, Request, ToolCall
+from statemachine_agent.core.values.message import Message, ToolCall
+from statemachine_agent.core.values.model import Request
 
 from .chat_request import function, result_text
 from .layout import Block, fill

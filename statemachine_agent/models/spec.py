@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from statemachine_agent import Model
+from statemachine_agent.core.values.model import Model
 
 from .anthropic_messages import AnthropicModel
 from .openai_chat import OpenAIChatModel
@@ -36,3 +36,15 @@ def from_spec(spec: str, base_url: str | None = None, *, stream: bool = True) ->
     """The model for "anthropic:NAME", "openai:NAME", "ollama:NAME" or "chat:NAME"."""
     provider, name = split_spec(spec)
     return _PROVIDERS[provider](name, base_url, stream=stream)
+
+
+def as_model(given: object, who: str) -> Model:
+    """A model as it is, or the one that a spec names."""
+    if isinstance(given, str):
+        return from_spec(given)
+    if isinstance(given, type) or not isinstance(given, Model):
+        raise TypeError(
+            f"{who}: a model is an object with complete(request), or a spec such as "
+            f"'anthropic:NAME', and {given!r} is not"
+        )
+    return given

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from statemachine_agent import Message, Model, Reply, Request, ToolCall, ToolSchema
 from statemachine_agent.core.concurrency.threads import call
-from statemachine_agent.core.settings import as_model
 from statemachine_agent.core.values.arguments import decode_arguments
-from statemachine_agent.core.values.model import name_of
+from statemachine_agent.core.values.message import Message, ToolCall
+from statemachine_agent.core.values.model import Model, Reply, Request, ToolSchema, name_of
+
+from .spec import as_model
 
 _KEY = "text_protocol"
 _FINAL = '{"action": "final", "input": "<your answer>"}'
