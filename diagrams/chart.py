@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 import attrs
 
 from statemachine_agent import Agent, Middleware
-from statemachine_agent.core.limits.step_limit import STEP_LIMIT, cycles
+from statemachine_agent.core.limits.step_limit import STEP_LIMIT
+from statemachine_agent.core.machine.graph import back_edge, cycles
+from statemachine_agent.core.machine.program import Program
 
 Kind = Literal["next", "back", "done", "halt", "pause", "resume"]
 
@@ -29,14 +31,19 @@ class Way(NamedTuple):
 
 @attrs.frozen
 class Arrow:
+    """An edge, or all of one state's halts, as it is drawn."""
+
     source: str
     dest: str
     kind: Kind
     lines: dict[str, str]
     """Its text by key. For a halt, the keys are the reasons."""
     traffic: str = ""
+    """What a run spent on it, in words."""
     faint: bool = False
+    """Whether it is greyed out, as an edge that the run did not take is."""
     marked: frozenset[str] = frozenset()
+    """The keys of the lines that get a pointer, such as the reason that the run halted with."""
 
     def ways(self) -> list[Way]:
         reasons = list(self.lines) if self.kind == "halt" else [None]
@@ -75,19 +82,20 @@ class Chart:
 
 
 def chart_of(agent: Agent) -> Chart:
-    back = {(cycle[-1], cycle[0]) for cycle in cycles(agent._table)}
-    order = TopologicalSorter[str](dict.fromkeys(agent._onion.declared, ()))
+    """The agent's states and edges, with every halt and pause that its program declares."""
+    program = agent.program
+    back = set(map(back_edge, cycles(program.table)))
+    order = TopologicalSorter[str](dict.fromkeys(program.transitions, ()))
     labels: dict[tuple[str, str], list[str]] = {}
-    for edge in agent._table.edges:
+    for edge in program.table.edges:
         labels.setdefault((edge.source, edge.dest), []).extend(filter(None, [edge.label]))
         if edge.dest != "done" and (edge.source, edge.dest) not in back:
             order.add(edge.dest, edge.source)
 
     names = dict(_names(agent.middleware))
-    first = agent._table.states[0].name
     boxes = {
-        state: [names[id(each)] for each in agent._onion.declared[state].acting]
-        for state in sorted(order.static_order(), key=lambda state: state != first)
+        state: [names[id(each)] for each in program.transitions[state].acting]
+        for state in sorted(order.static_order(), key=lambda state: state != program.first_state)
     }
     arrows = [
         Arrow(
@@ -98,9 +106,9 @@ def chart_of(agent: Agent) -> Chart:
         for pair, texts in labels.items()
     ]
     for state in boxes:
-        if halts := _halts(agent, state):
+        if halts := _halts(program, state):
             arrows.append(Arrow(state, "halted", "halt", halts))
-        if pausing := [names[id(each)] for each in agent._onion.declared[state].pausing]:
+        if pausing := [names[id(each)] for each in program.transitions[state].pausing]:
             arrows.append(Arrow(state, "paused", "pause", _keyed(pausing)))
             arrows.append(Arrow("paused", state, "resume", _keyed(["resume"])))
     return Chart(boxes, arrows)
@@ -117,14 +125,15 @@ def _names(stack: Iterable[Middleware], within: str = "") -> Iterator[tuple[int,
         yield from _names(each.parts, within if each.bounds else f"{within}{each!r} / ")
 
 
-def _halts(agent: Agent, state: str) -> dict[str, str]:
-    bounds = agent.bounds
+def _halts(program: Program, state: str) -> dict[str, str]:
+    """Each reason that a run can halt with in this state, and its line of text."""
+    bounds, step_limit = program.bounds, program.step_limit
     settings = {bound.reason: bound.setting for bound in bounds.values()}
-    reasons = list(agent._onion.declared[state].halts)
-    # Under a budget of dollars alone, a free model would loop for ever but for the brake.
+    reasons = list(program.transitions[state].halts)
+    # Under a budget of dollars alone, only the step limit would end the loop of a free model.
     only_dollars = not bounds.keys() & {"turns", "tokens", "seconds"}
-    braked = agent._brake.edges if only_dollars else agent._brake.unlimited
-    if any(source == state for source, _ in braked):
+    limited = step_limit.edges if only_dollars else step_limit.unlimited
+    if any(source == state for source, _ in limited):
         reasons.append("step_limit")
         settings["step_limit"] = str(STEP_LIMIT)
     return {each: f"{each}: {settings[each]}" if each in settings else each for each in reasons}

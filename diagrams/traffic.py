@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import attrs
 
 from statemachine_agent import Run
-from statemachine_agent.core.machine.table import RESTING
 from statemachine_agent.core.printable import one_line
 from statemachine_agent.core.values.path import Hop
 from statemachine_agent.core.values.phrases import counted, duration, outcome
+from statemachine_agent.core.values.run import RESTING
 
 from .chart import Arrow, Chart, Kind
 

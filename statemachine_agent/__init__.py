@@ -1,9 +1,7 @@
 """Run a tool-using language model as an explicit state machine."""
 
-from .core.agent import Agent
+from .core.agent import Agent, RunOptions
 from .core.concurrency.clock import Clock
-from .core.engine.observers import Observer
-from .core.engine.step import Step
 from .core.functions.context import Context
 from .core.functions.registry import ToolRegistry
 from .core.functions.tool import Tool, tool
@@ -11,12 +9,14 @@ from .core.limits.bounds import Bound
 from .core.limits.estimate import estimate_tokens
 from .core.machine.check import CheckResult, check
 from .core.machine.custom import Machine
-from .core.middleware import Middleware, Next, NextModel, NextTool
+from .core.middleware import Middleware, Next, NextModel, NextTool, Step
+from .core.values.batch import Slot
 from .core.values.errors import ContractError, Halt, ToolError, last_run
 from .core.values.event import (
     Event,
     ModelCallEnded,
     ModelCallStarted,
+    Observer,
     RunEnded,
     TextDelta,
     TextDiscarded,
@@ -26,10 +26,11 @@ from .core.values.event import (
     UserMessage,
 )
 from .core.values.image import Image
+from .core.values.log import Log
 from .core.values.message import Message, ToolCall
 from .core.values.model import Model, ModelError, Reply, Request, ToolSchema, Usage, name_of
-from .core.values.path import Hop
-from .core.values.run import Run
+from .core.values.path import Exchange, Hop
+from .core.values.run import Gauge, Run
 
 __all__ = [
     "Agent",
@@ -39,9 +40,12 @@ __all__ = [
     "Context",
     "ContractError",
     "Event",
+    "Exchange",
+    "Gauge",
     "Halt",
     "Hop",
     "Image",
+    "Log",
     "Machine",
     "Message",
     "Middleware",
@@ -57,6 +61,8 @@ __all__ = [
     "Request",
     "Run",
     "RunEnded",
+    "RunOptions",
+    "Slot",
     "Step",
     "TextDelta",
     "TextDiscarded",

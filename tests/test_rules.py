@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import Phase, event, given, settings
 
-from statemachine_agent.core.engine import loop as engine
+from statemachine_agent.core.engine import commit
 from statemachine_agent.core.limits import ledger
 from statemachine_agent.core.values import batch
 from statemachine_agent.testing.rules import broken_rules
@@ -39,8 +39,8 @@ def forget_fillers(slots, cause):
 @pytest.mark.parametrize(
     ("module", "name", "broken", "rule"),
     [
-        (ledger, "_room", lambda budget, model, input_tokens, left: 4096, "rule 1"),
-        (engine, "close_batch", forget_fillers, "rule 2"),
+        (ledger, "longest_reply", lambda budget, model, input_tokens, left: 4096, "rule 1"),
+        (commit, "close_batch", forget_fillers, "rule 2"),
         (batch, "_UNUSABLE", {}, "rule 3"),
     ],
     ids=["no ceiling", "no filler results", "cut-off calls run"],

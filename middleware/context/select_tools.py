@@ -11,12 +11,17 @@ Chosen = Iterable[str | Callable[..., Any]]
 
 
 class SelectTools(Middleware):
-    """Offers only those of the agent's tools that `choose(step)` returns, or names, in each turn.
+    """Offers the model only some of the agent's tools, chosen anew for each turn.
 
-    A call to any other is refused as unknown. `done` is always offered.
+    A call to any other tool is refused as unknown. `done` is always offered.
+
+    Args:
+        choose: A function of the step, sync or async, that returns the tools or their names. A tool
+            that the agent lacks raises `ValueError` from the run.
     """
 
     on = frozenset({"assemble"})
+    selects_tools = True
 
     def __init__(self, choose: Callable[[Step], Chosen | Awaitable[Chosen]]) -> None:
         if not callable(choose):

@@ -12,13 +12,22 @@ Decide = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
 
 
 class Approval(Middleware):
-    """Gates the calls to `tools` (functions or names), or those where `when(call)` holds, or both.
+    """Holds tool calls back until a person, or a function, has decided on them.
 
-    The run pauses before any call of the reply runs, until each of `run.pending` is decided. With
-    `decide`, that is called instead, on the run's time: only `True` allows, and text is a reason
-    to deny.
+    The run pauses before any call of the reply runs. Decide each of `run.pending` with `run.allow`,
+    `run.deny` or `run.answer_call`, and run it again.
 
-    It also gates the calls of sub-agents. They cannot pause, so there it needs `decide`, or denies.
+    It also gates the calls of sub-agents. They cannot pause, so without `decide` those are denied.
+
+    Args:
+        tools: The tools to gate, as functions or names. By default, all that `when` picks.
+        when: A function of a call. If it is given, a call is gated only where it returns true.
+        decide: A function of a call, which is asked instead of pausing, on the run's time. Only
+            `True` allows the call. Text denies it, with that text as the reason.
+
+    Raises:
+        TypeError: Neither `tools` nor `when` is given.
+        ValueError: As the agent is built, if it has no such tool.
     """
 
     on = frozenset({"dispatch"})
@@ -52,10 +61,13 @@ class Approval(Middleware):
             self.decide or (lambda _: "A sub-agent cannot wait for a decision.")
         )
 
+    def for_replay(self, decide: Callable[[ToolCall], bool | str]) -> Approval:
+        return self._deciding_by(decide) if self.decide else self
+
     def _deciding_by(self, decide: Decide) -> Approval:
         """The same gate with another callback, for an agent that need not have its tools."""
         gate = copy.copy(self)
-        gate.decide, gate.pauses, gate._is_handed_down = decide, False, True
+        vars(gate).update(decide=decide, pauses=False, _is_handed_down=True)
         return gate
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
@@ -63,7 +75,8 @@ class Approval(Middleware):
         for slot in run.batch:
             call = slot.call
             if slot.allowed and slot.is_open and self.pauses:
-                # Outer middleware run again on resume. What was allowed is what runs.
+                # On resume the outer middleware run again, and may edit the call a second time.
+                # This restores the arguments that the person allowed.
                 assert isinstance(slot.allowed.arguments, dict)
                 run = run.edit_call(call.id, slot.allowed.arguments)
             elif slot.is_open and await self._gates(step, call):
@@ -74,6 +87,7 @@ class Approval(Middleware):
         return await call_next(step.using(run=run))
 
     async def _gates(self, step: Step, call: ToolCall) -> bool:
+        """Whether the call needs a decision. `when` is never shown invalid arguments."""
         if self.names is not None and call.name not in self.names:
             return False
         return self.when is None or bool(step.why_not(call) or await step.call(self.when, call))

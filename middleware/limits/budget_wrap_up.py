@@ -21,6 +21,7 @@ from ..context.shorten import shorten
 from .wrap_up import PLEA, WrapUp, wrapping_up
 
 _NOTE = "statemachine_agent.wrap_up.cut"
+"""The number of the turn whose reply was cut off to protect the reserve."""
 _ANSWER = 256
 """Tokens kept back for the last turn's reply."""
 _CUT = "Your reply was cut off, because the budget is nearly spent."
@@ -29,11 +30,12 @@ _USEFUL = 64
 
 
 def spent(bound: Bound, run: Run) -> float:
+    """How much of this budget the run has used, in tokens or in dollars."""
     return run.cost if bound.quantity == "dollars" else run.usage.total_tokens
 
 
 class KeepBack(WrapUp):
-    """Keeps the cost of one more request and a short answer from everything else that spends."""
+    """Keeps a reserve, enough for one more request and a short answer, from all other spending."""
 
     def is_due(self, step: Step) -> bool:
         cut_short = step.run.notes.get(_NOTE) == step.run.turns
@@ -42,17 +44,21 @@ class KeepBack(WrapUp):
     async def wrap(self, step: Step, call_next: Next) -> Run:
         run = step.run
         if step.transition == "dispatch" and not wrapping_up(run) and run.reply and run.request:
-            step = self._keeping_back(step, run.request, run.reply)  # From sub-agents.
+            # Sub-agents run in this transition, and must leave the reserve too.
+            step = self._keeping_back(step, run.request, run.reply)
         run = await super().wrap(step, call_next)
         if step.transition == "call_model" and run.reply and run.reply.feedback == _CUT:
             return run.with_note(_NOTE, run.turns)
         return run
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:
-        if step.transition != "call_model":
-            return await self._ask_aside(step, request, call_next)
+        is_turn = step.transition == "call_model"
         if wrapping_up(step.run):
-            return await super().wrap_model(step, self._fitted(step, request), call_next)
+            # Nothing is kept back any more, so a state that judges the answer may use the rest.
+            request = self._fitted(step, request) if is_turn else request
+            return await super().wrap_model(step, request, call_next)
+        if not is_turn:
+            return await self._ask_aside(step, request, call_next)
         cap = max(_USEFUL, self._room(step, request))
         if cap >= request.max_tokens:
             return await call_next(step, request)
@@ -62,7 +68,7 @@ class KeepBack(WrapUp):
         return reply
 
     async def _ask_aside(self, step: Step, request: Request, call_next: NextModel) -> Reply:
-        """A summary or a custom state's call gets an empty reply, rather than the reserve."""
+        """A call that is no turn, as a summary is, gets an empty reply, not the reserve."""
         try:
             return await call_next(
                 self._keeping_back(step, step.run.request or step.request), request
@@ -74,6 +80,7 @@ class KeepBack(WrapUp):
 
     def _last_turn(self, step: Step, input_tokens: int, reply_tokens: int) -> float:
         # The reply comes back as input, where the estimate counts it about twice.
+        """The size of the reserve, after a turn with this input and this reply."""
         grown = input_tokens + 2 * reply_tokens + estimate_tokens(PLEA)
         return self.bound.worst_case(step.model, grown, _ANSWER)
 
@@ -90,12 +97,16 @@ class KeepBack(WrapUp):
         return bisect_left(range(request.max_tokens), True, key=too_much) - 1
 
     def _keeping_back(self, step: Step, request: Request, reply: Reply | None = None) -> Step:
+        """The step with its budget lowered by the reserve."""
         written = reply.usage.output_tokens if reply and reply.usage else 0
         kept = self._last_turn(step, step.estimate(request), written)
         return step.using(limits={self.bound.quantity: self.bound.limit - kept})
 
     def _fitted(self, step: Step, request: Request) -> Request:
-        """No reserve can foresee the newest reply and results, so they are cut until all fits."""
+        """The last turn's request, with the newest reply and results shortened until it fits.
+
+        Their size was not known when the reserve was set aside.
+        """
         left = self.bound.limit - spent(self.bound, step.run)
         seen = request.messages
         newest = next(

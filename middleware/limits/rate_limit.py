@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
-from statemachine_agent import Halt, Middleware, NextModel, Reply, Request, Step
+from statemachine_agent import Halt, Middleware, NextModel, Reply, Request, Step, ToolCall
 from statemachine_agent.core.settings import check_amount
 
 
 class RateLimit(Middleware):
-    """At most this many model calls in any minute, among all the runs that use this instance.
+    """Spaces out the model calls of all the runs, in this process, that share this instance.
 
     Calls wait their turn. A run whose turn would come after its deadline halts at once, as
     `rate_limit`. List it after `Retry`, so that each attempt counts.
+
+    Args:
+        per_minute: The most model calls that may start in any 60 seconds.
     """
 
     halts = frozenset({"rate_limit"})
@@ -22,10 +26,13 @@ class RateLimit(Middleware):
     def __init__(self, per_minute: int) -> None:
         check_amount("RateLimit: per_minute", per_minute, whole=True, least=1)
         self.label = f"RateLimit {per_minute:,} a minute"
-        # On the instance, unlike any other middleware's state, because sharing it is the point.
+        # When each recent or waiting call starts. All runs share this, so it is not in their notes.
         self._starts: deque[float] = deque()
         self._most = per_minute
         self._lock = threading.Lock()
+
+    def for_replay(self, decide: Callable[[ToolCall], bool | str]) -> None:
+        return None
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:
         starts = self._starts
@@ -37,8 +44,8 @@ class RateLimit(Middleware):
                 free = starts[-self._most] + 60 if len(starts) >= self._most else now
                 start = max(now, starts[-1], free)
             if start > now and start >= step.deadline:
-                wait = f"{start - now:.0f} s"
-                raise Halt("rate_limit", f"The next model call is {wait} off, past the deadline.")
+                detail = f"The next model call is {start - now:.0f} s off, past the deadline."
+                raise Halt("rate_limit", detail, retry_after=start - now)
             starts.append(start)
         try:
             if start > now:

@@ -14,14 +14,13 @@ from statemachine_agent import (
     Step,
 )
 
-_NOTE = "statemachine_agent.wrap_up"
 PLEA = Message("user", "You must stop now. Call no tools, and give your best answer so far.")
 
 
 def wrapping_up(run: Run) -> str | None:
-    """The reason of the limit whose last turn the run is in."""
-    note = run.notes.get(_NOTE)
-    return str(note["reason"]) if note and note["turn"] == run.turns + (run.reply is None) else None
+    """The reason of the limit whose last turn the run is in; or None, in an ordinary turn."""
+    due = run.due_halt
+    return due[0] if due else None
 
 
 class WrapUp(Middleware):
@@ -34,10 +33,12 @@ class WrapUp(Middleware):
 
     def __init__(self, bound: Bound) -> None:
         self.bound = bound
-        self.halts = {"check_controls": {bound.reason}}
+        self.halts = {"check_controls": {bound.reason}, "last turn": {bound.reason}}
+        self._detail = f"The run wrapped up, to keep within its limit of {bound}."
         self.label = f"wrap up before {bound}"
 
     def is_due(self, step: Step) -> bool:
+        """Whether the turn that is about to be sent must be the last."""
         raise NotImplementedError
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
@@ -50,21 +51,21 @@ class WrapUp(Middleware):
             # The model made calls all the same. They were refused, but its text may do.
             usable = run.reply.stop == "end" and run.reply.text.strip()
             return run.propose(run.reply.text) if usable else run
-        if step.transition == "check_controls":
-            detail = f"The run wrapped up, to keep within its limit of {self.bound}."
-            return run.halt(self.bound.reason, detail, answer=run.proposal)
+        if step.transition == "check_controls" and run.proposal is None:
+            # An answer goes on through the table, to be judged. Here there is none to judge.
+            return run.halt(self.bound.reason, self._detail)
         return run
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:
         reply = await call_next(step, request)
         if reply.stop == "length" and not reply.tool_calls and wrapping_up(step.run):
-            # Half an answer beats none. Guards still judge it, and the run is never `done`.
+            # A cut-off answer is better than none. It is still judged, and the run still halts.
             return reply.replace(stop="end") if step.transition == "call_model" else reply
         return reply
 
     def begin(self, step: Step) -> Run:
+        """The run with its request turned into the last turn's: no tools, and a plea to answer."""
         run, request = step.run, step.request
-        messages = run.messages.plus(PLEA)
         request = request.replace(messages=request.messages.plus(PLEA), tool_choice="none")
-        run = run.with_note(_NOTE, {"reason": self.bound.reason, "turn": run.turns + 1})
-        return run.replace(messages=messages, request=request, reply=None)
+        run = run.replace(messages=run.messages.plus(PLEA), request=request, reply=None)
+        return run.halt_after_turn(self.bound.reason, self._detail)

@@ -16,10 +16,18 @@ _current: ContextVar[Spans | None] = ContextVar("spans", default=None)
 
 
 class Tracing(Middleware):
-    """Spans in the GenAI conventions (extra `otel`), through the given or the global provider.
+    """Records OpenTelemetry spans for a run, its model calls and its tool calls (extra `otel`).
 
-    Prompts, replies, arguments, results and error messages are left out unless `content` is set.
-    Sub-agents are traced too, and any span that a tool starts is a child of its call's.
+    They follow the GenAI conventions. Sub-agents are traced too, and any span that a tool starts is
+    a child of its call's span.
+
+    Args:
+        name: The agent's name in the spans.
+        content: Whether to record prompts, replies, arguments, results and error messages.
+        tracer_provider: The provider to record with. By default it is the global one.
+
+    Raises:
+        ImportError: The extra is not installed.
     """
 
     def __init__(
@@ -34,15 +42,18 @@ class Tracing(Middleware):
     def for_sub_agents(self) -> Tracing:
         return Tracing("sub-agent", content=self.content, tracer_provider=self.tracer_provider)
 
+    def for_replay(self, decide: Callable[[ToolCall], bool | str]) -> None:
+        return None
+
     @asynccontextmanager
     async def attend(self, step: Step) -> AsyncIterator[Callable[[Event], None] | None]:
         from opentelemetry import context, trace
 
         if (outer := _current.get()) and outer.run_id == step.run.id:
-            yield None  # A sub-agent that has its own, as well as its parent's.
+            yield None  # The sub-agent has a `Tracing` of its own, so this one is a duplicate.
             return
         spans = Spans(self._tracer, self.name, self.content, step.run)
-        # Neither is undone: the run has a task of its own, and so a context of its own.
+        # Neither needs undoing, since the run has a task, and so a context, of its own.
         _current.set(spans)
         context.attach(trace.set_span_in_context(spans.root))
         try:

@@ -65,9 +65,10 @@ def _gated(agent: Agent) -> list[str]:
 
 
 def _asking_for_sub_agents(middleware: Middleware, yes: bool) -> Middleware:
-    """A sub-agent cannot pause, so a gate that would has the terminal asked there and then."""
+    """A sub-agent cannot pause, so for its calls an `Approval` asks at the terminal instead."""
     if isinstance(middleware, Approval) and middleware.pauses:
-        inner = middleware._deciding_by((lambda _: True) if yes else ask_during_a_run)
+        inner = Approval.for_sub_agents(middleware)
+        inner.decide = (lambda _: True) if yes else ask_during_a_run
         middleware = copy.copy(middleware)
         middleware.for_sub_agents = lambda: inner  # type: ignore[method-assign]
     elif middleware.parts:

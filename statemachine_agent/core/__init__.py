@@ -1,1 +1,1 @@
-"""The machine. Start with `table.py`, then `engine.py`."""
+"""The machine. Read `machine/table.py`, then `engine/loop.py`; docs/architecture.md has the map."""

@@ -1,20 +1,19 @@
-"""`Agent`: a model, tools and a stack of middleware, put on the table."""
+"""`Agent`: a model, tools and a stack of middleware, compiled into a program and run."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from inspect import signature
-from itertools import chain
 from typing import Any, TypedDict, Unpack
 from weakref import WeakKeyDictionary
 
 from ..models.spec import as_model
+from . import middleware as middleware_module
 from .concurrency.blocking import iterate, wait_for
 from .concurrency.clock import Clock
 from .engine.loop import drive
-from .engine.nesting import Onion
-from .engine.observers import Observer
-from .engine.scope import Scope
+from .engine.nesting import nest
+from .engine.scope import Scope, step_of
 from .engine.stream import stream
 from .functions.context import Context
 from .functions.registry import ToolRegistry, Tools
@@ -22,43 +21,54 @@ from .functions.sub_agent import SubAgent
 from .functions.tool import Tool
 from .limits.bounds import Bound
 from .limits.deadline import StopSignal
-from .limits.step_limit import Brake
+from .machine import check as check_module
 from .machine.custom import Machine
-from .machine.declarations import as_stack, flatten
-from .machine.router import Router
+from .machine.declarations import as_stack
+from .machine.program import Program, compile_program
 from .middleware import Middleware
 from .settings import check_amount, check_options
-from .values.batch import close_history
-from .values.event import Event
-from .values.log import Log
+from .values import event as event_module
+from .values.event import Event, Observer
 from .values.message import Message
-from .values.model import Model, Request
-from .values.run import Run
+from .values.model import Model
+from .values.run import Run, new_run
 
 Goal = str | Message | Run
 """What to do, as text or as a user's message with images; or a run that is under way."""
 
 
 class RunOptions(TypedDict, total=False):
-    """What `run`, `step` and `stream` also take. None of it is kept in the `Run`."""
+    """The keywords that `Agent.run`, `step` and `stream` take. None of them is kept in the run."""
 
     deps: Any
-    """Handed to tools as `context.deps`, and to middleware as `step.deps`."""
+    """Any object. Tools get it as `context.deps`, and middleware as `step.deps`."""
     on_event: Observer | None
-    """Called with each event, on the run's event loop."""
+    """A function, sync or async, that is called with each event on the run's event loop."""
     stop: StopSignal | None
-    """Set it from any thread or task, and the run halts as `interrupted`."""
+    """A `threading.Event` or `asyncio.Event`. Once it is set, the run halts as `interrupted`."""
     parent: Context[Any] | None
-    """A tool's context. The run then shares that tool's deadline, budgets and observers."""
+    """An async tool's context. The run then shares that tool's deadline, budgets and observers."""
 
 
 class Agent:
-    """Holds no run's state, so one agent serves many runs at once.
+    """A model, tools and middleware, which together run as a state machine.
 
-    `model` may be a spec, such as "anthropic:NAME".
+    An agent holds no run's state, so one agent serves many runs, threads and tasks at once. It
+    cannot be changed; `replace` makes a changed copy.
 
-    `max_tokens` caps each reply. `max_concurrent_calls` caps the calls of one reply that run
-    together. A mistake in the tools or the middleware raises here, before any run.
+    Args:
+        model: An object with `complete(request)`, or a spec such as "anthropic:NAME".
+        tools: Typed functions, or `Tool` objects, that the model may call.
+        system: The system prompt.
+        middleware: The stack, outermost first. Limits such as `MaxTurns` go here.
+        machine: The states and edges. By default it is the standard loop.
+        max_tokens: The most tokens that the model may write in one reply.
+        max_concurrent_calls: How many tool calls of one reply may run at the same time.
+        clock: The source of time. Tests can pass a `FakeClock`.
+
+    Raises:
+        TypeError, ValueError: An argument, a tool or a middleware could not work. The message says
+            which, and how to mend it.
     """
 
     def __init__(
@@ -79,30 +89,34 @@ class Agent:
             raise TypeError(f"system= takes text, not {system!r}")
         check_amount("max_tokens", max_tokens, whole=True, least=1)
         check_amount("max_concurrent_calls", max_concurrent_calls, whole=True, least=1)
-        self.model = as_model(model, "Agent")
-        self.max_tokens = max_tokens
-        self.max_concurrent_calls = max_concurrent_calls
-        self.clock = clock or Clock()
-        self.machine = machine or Machine()
-        self._table = self.machine._table()
-        self.middleware = as_stack(middleware)
-        self.stack = tuple(flatten(self.middleware, self._table))
-        """`middleware`, with each one's parts after it."""
+        self.model: Model = as_model(model, "Agent")
+        """The model that takes the turns."""
         self.system = system
-        self.tools = ToolRegistry(tools)
-        self._offered = [self.tools.register(t) for each in self.stack for t in each.tools]
-        self.tools._is_sealed = True
-        parts = (system, *(each.instructions for each in self.stack))
-        self._prompt = "\n\n".join(filter(None, parts))
-        self._onion = Onion(self.stack, self._table)
-        self.bounds: Mapping[str, Bound] = self._onion.bounds
-        """The tightest bound on each quantity."""
-        self._router = Router(self._table)
-        self._brake = Brake(self._table, self.bounds)
+        """The system prompt as it was given, without the middleware's instructions."""
+        self.middleware = as_stack(middleware)
+        """The middleware as they were given."""
+        self.machine = machine or Machine()
+        """The states and edges."""
+        self.max_tokens = max_tokens
+        """The most tokens that the model may write in one reply."""
+        self.max_concurrent_calls = max_concurrent_calls
+        """How many tool calls of one reply may run at the same time."""
+        self.clock = clock or Clock()
+        """The source of time."""
+        self.program: Program = compile_program(
+            self.machine.table, self.middleware, tools, system, max_tokens
+        )
+        """The arguments, compiled, for this package's own use. Its fields are not public."""
+        self.tools: ToolRegistry = self.program.tools
+        """All of its tools, including those that middleware add."""
+        self.stack: tuple[Middleware, ...] = self.program.stack
+        """`middleware`, with each one's parts after it."""
+        self.bounds: Mapping[str, Bound] = self.program.bounds
+        """The tightest bound on each quantity, such as `bounds["turns"]`."""
+        self._hooks = nest(self.program)
+        self._under_parent: WeakKeyDictionary[Agent, Agent] = WeakKeyDictionary()
         for each in self.stack:
             each.validate(self)
-        self._handed_down = list(filter(None, (each.for_sub_agents() for each in self.stack)))
-        self._as_child: WeakKeyDictionary[Agent, Agent] = WeakKeyDictionary()
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self):
@@ -110,75 +124,184 @@ class Agent:
         super().__setattr__(name, value)
 
     def replace(self, **changes: Any) -> Agent:
-        """A new agent with some of the constructor's arguments changed."""
+        """Make a changed copy.
+
+        Args:
+            **changes: Any of the constructor's arguments. The tools that a middleware adds come
+                and go with that middleware.
+
+        Returns:
+            A new agent. It raises what the constructor does.
+        """
         kept = {name: getattr(self, name) for name in signature(Agent).parameters}
         tools = ToolRegistry(changes.get("tools", self.tools))
-        # A middleware's tools come and go with it.
-        changes["tools"] = [each for each in tools if each not in self._offered]
+        changes["tools"] = [each for each in tools if each not in self.program.middleware_tools]
         return Agent(**kept | changes)
 
     def as_tool(self, name: str, description: str) -> Tool[..., Any]:
-        """This agent as another's tool. It runs under that agent's deadline and budgets too."""
+        """Make this agent a tool of another, whose deadline and budgets then hold for it too.
+
+        Args:
+            name: The tool's name.
+            description: What the calling model is told that it is for.
+
+        Returns:
+            A tool that takes a `task`, and gives this agent's answer. If the agent halts instead,
+            the calling model gets an error result that says why.
+        """
         return SubAgent(self, name, description)
 
     def models(self) -> list[Model]:
-        """Every model that a run may call: its own, its middleware's and its sub-agents'."""
+        """List every model that a run may call.
+
+        Returns:
+            Its own model, those that its middleware declare, and the same for its sub-agents.
+        """
         return [
             model
             for agent in (self, *self.sub_agents())
-            for model in (agent.model, *chain(*(each.models for each in agent.stack)))
+            for model in (agent.model, *(model for each in agent.stack for model in each.models))
         ]
 
     def sub_agents(self) -> list[Agent]:
-        """The agents among its tools, and among theirs."""
-        inner = [each.agent for each in self.tools if isinstance(each, SubAgent)]
-        return [each for agent in inner for each in (agent, *agent.sub_agents())]
+        """List the agents that a run may hand a task to.
 
-    def _request(self, messages: Log[Message]) -> Request:
-        """The request for these messages, before any middleware has edited it."""
-        return Request(self._prompt, messages, self.tools.schemas, self.max_tokens)
+        Returns:
+            The agents among its tools, each followed by its own sub-agents.
+        """
+        direct = [tool.agent for tool in self.program.sub_agents]
+        return [each for agent in direct for each in (agent, *agent.sub_agents())]
 
     def start(self, goal: str | Message, history: Iterable[Message] = ()) -> Run:
-        """A new run that has taken no step. An unanswered call in `history` is closed, not run."""
-        return new_run(goal, history, self._table.states[0].name)
+        """Make a new run, without taking a step.
 
-    async def astep(self, run: Run, **options: Unpack[RunOptions]) -> Run:
-        """Fire exactly one transition. A finished run is a `ValueError`."""
-        if not isinstance(run, Run):
-            raise TypeError(f"step takes a Run, not {type(run).__name__}; get one from start()")
-        return await drive(self._scope(run, (), **options), once=True)
+        Args:
+            goal: What to do, as text or as a user's `Message` with images.
+            history: Earlier messages, such as another run's. A call among them that has no result
+                gets an error result, and is not run.
 
-    async def arun(
-        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
-    ) -> Run:
-        """Step a new run, or a run that is under way, until it is done, halted or paused.
+        Returns:
+            A run in the machine's first state, for `step`, `run` or `stream`.
 
-        A limit or a model's error is a result, not an exception. Bugs, Ctrl-C and cancellation
-        propagate, and `last_run(error)` then gives the run.
+        Raises:
+            ValueError: The goal is empty, or the history has a result with no call before it.
+            TypeError: The goal is neither text nor a user's message.
         """
-        return await drive(self._scope(goal, history, **options))
-
-    def astream(
-        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[Event, None]:
-        """Like `arun`, but yields each event, `RunEnded` last. Leaving early stops the run."""
-        return stream(lambda reader: self._scope(goal, history, reader, **options))
-
-    def step(self, run: Run, **options: Unpack[RunOptions]) -> Run:
-        """`astep` for sync code."""
-        return wait_for(self.astep(run, **_blocking(options)))
+        return new_run(goal, history).replace(state=self.program.first_state)
 
     def run(
         self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
     ) -> Run:
-        """`arun` for sync code. It also works inside a running event loop, as in a notebook."""
-        return wait_for(self.arun(goal, history, **_blocking(options)))
+        """Run the agent until it is done, halted or paused, and wait for that.
+
+        It also works inside a running event loop, as in a notebook. In async code, use `arun`.
+
+        Args:
+            goal: What to do, as text or as a user's `Message`. Or a `Run` to go on with: one that
+                was started, paused, loaded or reopened.
+            history: Earlier messages, as for `start`. It does not go with a `Run`.
+            **options: `deps`, `on_event` and `stop`; see `RunOptions`.
+
+        Returns:
+            The run. A limit or a model's error is a result, not an exception, so look at its
+            `state`, and then at its `answer`, its `reason` or its `pending` calls.
+
+        Raises:
+            ValueError: The goal is empty, or the run has finished already.
+            ContractError: A middleware or a model broke a rule of the machine. Any other bug in
+                them propagates too, as does Ctrl-C. `last_run(error)` then gives the run.
+        """
+        return wait_for(self.arun(goal, history, **_for_sync_code(options)))
+
+    async def arun(
+        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
+    ) -> Run:
+        """Run the agent until it is done, halted or paused, on the caller's event loop.
+
+        Args:
+            goal: What to do, as text or as a user's `Message`. Or a `Run` to go on with.
+            history: Earlier messages, as for `start`. It does not go with a `Run`.
+            **options: `deps`, `on_event`, `stop` and `parent`; see `RunOptions`.
+
+        Returns:
+            The run. A limit or a model's error is a result, not an exception.
+
+        Raises:
+            ValueError: The goal is empty, or the run has finished already.
+            ContractError: A middleware or a model broke a rule of the machine. Any other bug in
+                them propagates too, as does cancellation. `last_run(error)` then gives the run.
+        """
+        return await drive(self._scope(goal, history, **options))
+
+    def step(self, run: Run, **options: Unpack[RunOptions]) -> Run:
+        """Fire exactly one transition, and wait for it. In async code, use `astep`.
+
+        Args:
+            run: A run that has not finished, such as one from `start`.
+            **options: `deps`, `on_event` and `stop`; see `RunOptions`.
+
+        Returns:
+            The run in its next state.
+
+        Raises:
+            ValueError: The run has finished, or is in a state that this agent lacks. Bugs
+                propagate as they do from `run`.
+        """
+        return wait_for(self.astep(run, **_for_sync_code(options)))
+
+    async def astep(self, run: Run, **options: Unpack[RunOptions]) -> Run:
+        """Fire exactly one transition, on the caller's event loop.
+
+        Args:
+            run: A run that has not finished, such as one from `start`.
+            **options: `deps`, `on_event`, `stop` and `parent`; see `RunOptions`.
+
+        Returns:
+            The run in its next state.
+
+        Raises:
+            ValueError: The run has finished, or is in a state that this agent lacks. Bugs
+                propagate as they do from `arun`.
+        """
+        if not isinstance(run, Run):
+            raise TypeError(f"step takes a Run, not {type(run).__name__}; get one from start()")
+        return await drive(self._scope(run, (), **options), once=True)
 
     def stream(
         self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
     ) -> Generator[Event, None, None]:
-        """`astream` for sync code."""
-        return iterate(self.astream(goal, history, **_blocking(options)))
+        """Run the agent, and yield its events on the caller's thread.
+
+        The run waits while you handle an event. Leaving the loop early halts it as `interrupted`.
+
+        Args:
+            goal: What to do, or a `Run` to go on with, as for `run`.
+            history: Earlier messages, as for `start`.
+            **options: `deps`, `on_event` and `stop`; see `RunOptions`.
+
+        Returns:
+            The events. The last is a `RunEnded`, whose `run` is what `run` would return. What
+            `run` would raise is raised as you iterate.
+        """
+        return iterate(self.astream(goal, history, **_for_sync_code(options)))
+
+    def astream(
+        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Event, None]:
+        """Run the agent on the caller's event loop, and yield its events.
+
+        The run waits while you handle an event. Leaving the loop early halts it as `interrupted`.
+
+        Args:
+            goal: What to do, or a `Run` to go on with, as for `arun`.
+            history: Earlier messages, as for `start`.
+            **options: `deps`, `on_event`, `stop` and `parent`; see `RunOptions`.
+
+        Returns:
+            The events. The last is a `RunEnded`, whose `run` is what `arun` would return. What
+            `arun` would raise is raised as you iterate.
+        """
+        return stream(lambda reader: self._scope(goal, history, reader, **options))
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         from ..diagrams.notebook import show_agent
@@ -192,47 +315,50 @@ class Agent:
         reader: Observer | None = None,
         **options: Unpack[RunOptions],
     ) -> Scope:
+        """Check the arguments of one call to `run`, `step` or `stream`, and set that call up."""
         check_options("a run", options, RunOptions)
         if (stop := options.get("stop")) is not None and not hasattr(stop, "is_set"):
             raise TypeError(f"stop= takes a threading.Event or an asyncio.Event, not {stop!r}")
-        if isinstance(goal, Run) and history:
+        run = self._run_to_advance(goal, history)
+        context = options.get("parent")
+        deps = options.get("deps", context.deps if context else None)
+        observers = [each for each in (options.get("on_event"), reader) if each is not None]
+        parent = step_of(context) if context else None
+        agent: Agent = self._as_sub_agent_of(parent.agent) if parent else self
+        return Scope(agent, run, deps, observers, stop, parent)
+
+    def _run_to_advance(self, goal: Goal, history: Iterable[Message]) -> Run:
+        if not isinstance(goal, Run):
+            return self.start(goal, history)
+        run = goal
+        if history:
             raise ValueError("a run that is under way has its history; leave history= out")
-        run = goal if isinstance(goal, Run) else self.start(goal, history)
         if run.finished:
             raise ValueError(
                 f"run {run.id} is {run.state} and cannot be stepped; to talk on, start a new "
                 "one with history=run.messages, or let a halted one go on with run.reopen()"
             )
-        if run.state not in self._onion.around:
+        if run.state not in self.program.table.names:
             raise ValueError(f"run {run.id} is in state {run.state!r}, which this agent lacks")
-        parent = options.get("parent")
-        deps = options.get("deps", parent.deps if parent else None)
-        observers = [each for each in (options.get("on_event"), reader) if each is not None]
-        above = parent._step if parent else None
-        agent = self._under(above.agent) if above else self
-        return Scope(agent, run, deps, observers, stop, above)
+        return self.program.entered(run)
 
-    def _under(self, parent: Agent) -> Agent:
-        if parent._handed_down and parent not in self._as_child:
-            stack = [*self.middleware, *parent._handed_down]
-            self._as_child[parent] = self.replace(middleware=stack)
-        return self._as_child.get(parent, self)
+    def _as_sub_agent_of(self, parent: Agent) -> Agent:
+        """This agent, with the middleware that `parent` hands down to its sub-agents."""
+        if (handed_down := parent.program.handed_down) and parent not in self._under_parent:
+            self._under_parent[parent] = self.replace(middleware=[*self.middleware, *handed_down])
+        return self._under_parent.get(parent, self)
 
 
-def new_run(goal: str | Message, history: Iterable[Message], state: str = "assemble") -> Run:
-    goal = Message("user", goal) if isinstance(goal, str) else goal
-    if not isinstance(goal, Message) or goal.role != "user":
-        raise TypeError(f"the goal is text or a user's Message, not {type(goal).__name__}")
-    if not goal.content.strip() and not goal.images:
-        raise ValueError("the goal is empty; say what the agent should do")
-    if isinstance(history, Run):
-        raise TypeError("history= takes messages; pass run.messages")
-    earlier = close_history(history)
-    messages = [*earlier, goal]
-    return Run(state=state, messages=messages, goal_index=len(earlier))
-
-
-def _blocking(options: RunOptions) -> RunOptions:
+def _for_sync_code(options: RunOptions) -> RunOptions:
     if options.get("parent"):
         raise ValueError("a parent cannot cancel a sync run; await arun in an async tool")
     return options
+
+
+# The layers below annotate with `Agent`, which they cannot import. They are given the name here, so
+# that `help()` and `typing.get_type_hints` can resolve it. An attrs `__init__` has its own globals.
+for _namespace in (
+    *map(vars, (event_module, middleware_module, check_module)),
+    *(kind.__init__.__globals__ for kind in (Event, *Event.__subclasses__())),
+):
+    _namespace["Agent"] = Agent

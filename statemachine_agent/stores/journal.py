@@ -10,7 +10,7 @@ from typing import Any
 from statemachine_agent import Agent, Run
 
 from . import rows
-from .store import RunBusy, Store
+from .store import RunBusy, Store, reading
 
 
 class Journal:
@@ -31,7 +31,7 @@ class Journal:
             self._claim.enter_context(self._store.claim(run.id))
             self._fields = self._store.fields(run.id)
             if "head" in self._fields:
-                with self._store._reading(run.id):
+                with reading(self._store, run.id):
                     self._check_is_newest(run)
             first = {} if "about" in self._fields else rows.about(run)
             if agent and "agent" not in self._fields:

@@ -71,8 +71,8 @@ def first_fields(run: Run, **more: object) -> dict[str, str]:
 def outline(agent: Agent) -> dict[str, list[str]]:
     """What a run relies on its agent to keep."""
     return {
-        "states": sorted(state.name for state in agent._table.states),
-        "edges": sorted({f"{edge.source} -> {edge.dest}" for edge in agent._table.edges}),
+        "states": sorted(state.name for state in agent.program.table.states),
+        "edges": sorted({f"{edge.source} -> {edge.dest}" for edge in agent.program.table.edges}),
         "tools": sorted(
             f"{tool.name}({', '.join(sorted(tool.parameters.get('properties', ())))})"
             for tool in agent.tools.schemas

@@ -25,10 +25,11 @@ class RunBusy(StoreError):
 
 
 class Store(ABC):
-    """A record has named `fields`, which are replaced, and logs of `entries`, which only grow.
+    """A place to keep runs. For another database, subclass it and implement five methods.
 
-    Every value is ASCII text. The methods block, and are called from many threads. Any failure is
-    a `StoreError`.
+    A record has named `fields`, which are replaced, and logs of `entries`, which only grow. Every
+    value is ASCII text. The methods block, and are called from many threads. Any failure must be
+    raised as a `StoreError`.
     """
 
     address: str = ""
@@ -48,66 +49,105 @@ class Store(ABC):
 
     @abstractmethod
     def claim(self, record: str) -> AbstractContextManager[object]:
-        """Hold the record against all others, or raise `RunBusy`. It ends with the process."""
+        """Hold a record against all other threads and processes.
+
+        Args:
+            record: The record's name, such as a run's id.
+
+        Returns:
+            A context manager. The claim ends when that is left, or when the process dies.
+
+        Raises:
+            RunBusy: Somebody else holds it.
+        """
 
     @abstractmethod
     def write(
         self, record: str, fields: Mapping[str, str], entries: Sequence[tuple[str, int, str]]
     ) -> None:
-        """Set these fields and add these `(log, position, value)` entries: all of them, or none."""
+        """Change a record, and create it if need be. All of the change is made, or none.
+
+        Args:
+            record: The record's name.
+            fields: The fields to set, by name. Its other fields stay as they are.
+            entries: The entries to add, each as `(log, position, value)`.
+        """
 
     def try_write(
         self, record: str, fields: Mapping[str, str], entries: Sequence[tuple[str, int, str]]
     ) -> bool:
-        """Optional: `write`, if that needs no waiting. It saves the way to a thread and back."""
+        """Do a `write` if that needs no waiting, which saves a trip to a thread. It is optional.
+
+        Args:
+            record: The record's name.
+            fields: The fields to set, by name. Its other fields stay as they are.
+            entries: The entries to add, each as `(log, position, value)`.
+
+        Returns:
+            Whether it was written. If not, `write` is called next.
+        """
         return False
 
     @abstractmethod
     def fields(self, record: str) -> dict[str, str]:
-        """The record's fields; none if there is no such record."""
+        """Read the fields of a record.
+
+        Args:
+            record: The record's name.
+
+        Returns:
+            Each value by its name; nothing if there is no such record.
+        """
 
     @abstractmethod
     def entries(self, record: str, log: str, start: int) -> list[str]:
-        """The values of one log, in order, from position `start` on."""
+        """Read one log of a record.
+
+        Args:
+            record: The record's name.
+            log: The log's name.
+            start: The first position to read.
+
+        Returns:
+            The values from that position on, in order.
+        """
 
     @abstractmethod
     def find(self, field: str) -> dict[str, str]:
-        """This field of every record that has it."""
+        """Read one field of every record that has it.
+
+        Args:
+            field: The field's name.
+
+        Returns:
+            Each value by the name of its record.
+        """
 
     def load(self, run_id: str) -> Run:
-        """The run as it was last saved."""
-        return self._load_since(run_id, None)
+        """Read a run.
 
-    def _load_since(self, run_id: str, known: Run | None) -> Run:
-        """With an earlier copy `known`, only what is new is read."""
-        fields = self.fields(run_id) if run_id.isascii() and run_id.isprintable() else {}
-        if "head" not in fields:
-            raise StoreError(f"{self} has no run {run_id!r}; `runs` lists those that it has")
-        with self._reading(run_id):
-            start = len(known.messages) if known else 0
-            messages = self._messages(run_id, fields, start)
-            path = self.entries(run_id, "path", len(known.path) if known else 0)
-            return rows.restore(run_id, fields, messages, path, known)
+        Args:
+            run_id: Its `id`.
 
-    def _messages(self, run_id: str, fields: dict[str, str], start: int) -> list[str]:
-        """A run of a conversation holds only its own messages, and names the run before it."""
-        pieces, end, seen = [], json.loads(fields["head"])["messages"], set()
-        while run_id not in seen:
-            seen.add(run_id)
-            earlier, first = json.loads(fields.get("continues", "[null, 0]"))
-            begin = max(start, first)
-            pieces.append(self.entries(run_id, "messages", begin)[: max(0, end - begin)])
-            if start >= first:
-                break
-            run_id, fields, end = earlier, self.fields(earlier), first
-        return [message for piece in reversed(pieces) for message in piece]
+        Returns:
+            The run as it was last saved.
+
+        Raises:
+            StoreError: The store has no such run, or the run is damaged.
+        """
+        return load_since(self, run_id, None)
 
     def runs(self) -> list[dict[str, Any]]:
-        """A summary of each run, the most recently saved first."""
+        """List the runs, the most recently saved first.
+
+        Returns:
+            A dict for each run, with `id`, `goal`, `state`, `reason`, `turns`, `tokens`, `elapsed`,
+            `conversation`, and the Unix times `started` and `saved`.
+        """
         heads, about = self.find("head"), self.find("about")
         summaries = []
         for run_id, head in heads.items():
-            with self._reading(run_id):
+            with reading(self, run_id):
                 summaries.append(rows.summary(run_id, head, about[run_id]))
         return sorted(summaries, key=lambda summary: summary["saved"], reverse=True)
 
@@ -118,13 +158,40 @@ class Store(ABC):
                 "upgrade statemachine-agent"
             )
 
-    @contextmanager
-    def _reading(self, run_id: str) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise StoreError(f"run {run_id} in {self} is damaged: {cause}") from None
+
+def load_since(store: Store, run_id: str, known: Run | None) -> Run:
+    """The run as it was last saved. Given an earlier copy `known`, only what is new is read."""
+    fields = store.fields(run_id) if run_id.isascii() and run_id.isprintable() else {}
+    if "head" not in fields:
+        raise StoreError(f"{store} has no run {run_id!r}; `runs` lists those that it has")
+    with reading(store, run_id):
+        messages = _messages(store, run_id, fields, len(known.messages) if known else 0)
+        path = store.entries(run_id, "path", len(known.path) if known else 0)
+        return rows.restore(run_id, fields, messages, path, known)
+
+
+def _messages(store: Store, run_id: str, fields: dict[str, str], start: int) -> list[str]:
+    """A run of a conversation holds only its own messages, and names the run before it."""
+    pieces, end, seen = [], json.loads(fields["head"])["messages"], set()
+    while run_id not in seen:
+        seen.add(run_id)
+        earlier, first = json.loads(fields.get("continues", "[null, 0]"))
+        begin = max(start, first)
+        pieces.append(store.entries(run_id, "messages", begin)[: max(0, end - begin)])
+        if start >= first:
+            break
+        run_id, fields, end = earlier, store.fields(earlier), first
+    return [message for piece in reversed(pieces) for message in piece]
+
+
+@contextmanager
+def reading(store: Store, run_id: str) -> Iterator[None]:
+    """Turn a failure to decode a run's rows into a `StoreError` that names the run."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise StoreError(f"run {run_id} in {store} is damaged: {cause}") from None
 
 
 def patiently(take: Callable[[], bool], record: str, store: Store) -> None:

@@ -15,9 +15,8 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from statemachine_agent import Message, Run
-from statemachine_agent.core.agent import new_run
 from statemachine_agent.core.concurrency.threads import call
-from statemachine_agent.core.machine.table import RESTING
+from statemachine_agent.core.values.run import RESTING, new_run
 from statemachine_agent.stores import Store, rows
 from statemachine_agent.stores.address import Where, open_store
 from statemachine_agent.stores.journal import Journal

@@ -15,6 +15,7 @@ from statemachine_agent.core.concurrency.tasks import spawn
 from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.stores import Store, StoreError
 from statemachine_agent.stores.save import saving
+from statemachine_agent.stores.store import load_since
 
 from .workflow import STEP, Position
 
@@ -22,6 +23,8 @@ _BEAT = 1.0
 
 
 class Steps:
+    """Advances the runs of one agent, and remembers recent ones so as to load only what is new."""
+
     def __init__(self, agent: Agent, store: Store, deps: Any, remembered: int) -> None:
         self._agent, self._store, self._deps = saving(agent, store), store, deps
         self._known: OrderedDict[str, Run] = OrderedDict()
@@ -38,8 +41,8 @@ class Steps:
                 if not (await asyncio.wait([work], timeout=_BEAT))[0]:
                     activity.heartbeat()
             except asyncio.CancelledError:
-                # A worker that shuts down, or that the server has given up on, ends its step in
-                # peace: to cancel it would halt the run.
+                # Cancelling the step would halt the run. So a worker that is shutting down, or that
+                # the server has given up on, lets it finish. Only a requested stop ends it early.
                 if (details := activity.cancellation_details()) is None:
                     raise
                 if details.cancel_requested:
@@ -49,17 +52,17 @@ class Steps:
             return outcome.unwrap()
         if isinstance(error, StoreError):
             raise ApplicationError(str(error), type="StoreError")
-        # Its message could hold anything, a key too, so that stays in this worker's log.
+        # The exception's message could hold a key, so it goes to this worker's log and no further.
         activity.logger.error("A step of run %s failed", at.run_id, exc_info=error)
         raise ApplicationError(
             f"a step raised {type(error).__name__}; see the worker's log", non_retryable=True
         )
 
     async def _advance(self, at: Position, stop: threading.Event) -> Position:
-        run: Run = await call(self._store._load_since, at.run_id, self._known.pop(at.run_id, None))
+        run: Run = await call(load_since, self._store, at.run_id, self._known.pop(at.run_id, None))
         if not run.path:
-            run = run.replace(state=self._agent._table.states[0].name)  # The client cannot know it.
-        # At another version, an earlier attempt saved this step and could not report it.
+            run = run.replace(state=self._agent.program.first_state)  # The client cannot know it.
+        # If the run is past `at.version`, an earlier attempt saved this step but never reported it.
         if not run.finished and (len(run.path) == at.version or stop.is_set()):
             advance = self._agent.arun if stop.is_set() else self._agent.astep
             run = await advance(run, deps=self._deps, stop=stop)

@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
-from statemachine_agent.core.machine.table import RESTING
+from statemachine_agent.core.values.run import RESTING
 
 NAME, STEP = "statemachine-agent run", "statemachine-agent step"
 HEARTBEAT_TIMEOUT = timedelta(seconds=5)

@@ -1,9 +1,10 @@
 """Test an agent without a real model, one transition at a time."""
 
-from .arrange import fire, fire_alone, run_in
+from .arrange import run_in
 from .assertions import assert_path, raise_tool_errors
 from .contract import check_contract
 from .fake_clock import FakeClock
+from .firing import fire, fire_alone
 from .replay import Replay, replay
 from .scripted import FunctionModel, ScriptedModel, call, reply
 

@@ -1,131 +1,138 @@
-"""A valid run in any state, in one line; and one transition fired on it."""
+"""A valid run in any state, in one line."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-import attrs
-
-from statemachine_agent import (
-    Agent,
-    Clock,
-    Machine,
-    Middleware,
-    Model,
-    Reply,
-    Run,
-    Step,
-    Tool,
-    ToolCall,
-    ToolRegistry,
-    Usage,
-)
-from statemachine_agent.core.machine.table import LOOP, RESTING
+from statemachine_agent import Agent, Message, Reply, Request, Run, ToolCall, Usage
+from statemachine_agent.core.machine.table import State
 from statemachine_agent.core.settings import choices
-from statemachine_agent.core.values.errors import LimitReached
 
-from .scripted import FunctionModel, ScriptedModel, reply
+from .copies import standing_for, unobserving
+from .scripted import ScriptedModel, reply
+
+Said = str | ToolCall | Reply
 
 
 def run_in(
     state: str,
-    *said: str | ToolCall | Reply,
+    *said: Said,
     agent: Agent | None = None,
     goal: str = "The goal.",
+    history: Iterable[Message] = (),
     tokens: int | None = None,
+    deps: Any = None,
     **fields: Any,
 ) -> Run:
-    """A run in `state` whose model has just `said` this text and these calls.
+    """Build a valid run in any state, without running anything up to it.
 
-    In "dispatch" and "paused" the calls are open. In any other state each has the result "ok",
-    and text alone is the proposed answer where the state comes after a turn. `tokens` is the
-    usage so far, and `fields` are any of `Run`'s own, such as `turns` or `elapsed`. Pass the
-    `agent` if it has custom states, or if the middleware under test read `run.request`.
+    Args:
+        state: A working state, or "done", "halted" or "paused".
+        *said: What the model has just said: text and calls, or one whole `Reply`. In "dispatch"
+            and "paused" the calls are open. In any other state each has the result "ok". Text alone
+            is the proposed answer, in a state that comes after a turn.
+        agent: Pass it if it has custom states, or if the middleware under test read `run.request`.
+            That request offers the tools that the agent's `SelectTools` chooses.
+        goal: The run's goal.
+        history: The messages before the goal.
+        tokens: The usage so far.
+        deps: What `SelectTools` gets as `step.deps`. If you pass none and its function fails, the
+            request offers every tool.
+        **fields: Any of `Run`'s own, such as `turns` or `elapsed`.
+
+    Returns:
+        The run, for `agent.step`.
+
+    Raises:
+        ValueError: There is no such state, or `messages=` lacks the calls that are open.
     """
+    run = arranged(agent, state, said, goal, history, tokens, fields)
+    if agent is None or "request" in fields:
+        return run
+    try:
+        return with_selected_tools(agent, run, deps)
+    except Exception:
+        if deps is not None:
+            raise
+        return run  # A test may well give its deps only to the step that follows.
+
+
+def arranged(
+    agent: Agent | None,
+    state: str,
+    said: tuple[Said, ...],
+    goal: str,
+    history: Iterable[Message],
+    tokens: int | None,
+    fields: dict[str, Any],
+) -> Run:
+    """What `run_in` builds, with a request that no middleware has edited."""
     owner = agent or Agent(ScriptedModel([]))
-    states = [*(each.name for each in owner._table.states), *RESTING]
-    if state not in states:
-        raise ValueError(f"no state is named {state!r}; {choices(state, states)}")
-    run = owner.start(goal)
-    before_a_turn = state in ("assemble", "call_model", run.state)
-    if said or not before_a_turn:
-        run = _after(run.replace(request=agent and agent._request(run.messages)), said, state)
-    if before_a_turn:
+    program = owner.program
+    if state not in program.table.names:
+        raise ValueError(f"no state is named {state!r}; {choices(state, program.table.names)}")
+    does = program.transitions[state].state if state in program.transitions else State(state)
+
+    run = owner.start(goal, history)
+    is_before_a_turn = does.begins_turn or state == program.first_state
+    if said or not is_before_a_turn:
+        run = run.replace(request=agent and program.request(run.messages))
+        run = _after_reply(run, said, calls_are_open=does.runs_tools or state == "paused")
+    if is_before_a_turn:
         run = run.replace(request=None, reply=None, proposal=None)
     elif state == "paused":
-        run = run.replace(state="dispatch").pause()
+        dispatch = next(each.name for each in program.table.states if each.runs_tools)
+        run = run.replace(state=dispatch).pause()
     elif state == "halted":
         run = run.replace(proposal=None).halt("interrupted")
     elif state == "done":
         run = run.replace(answer=run.proposal or "The answer.")
+
     if tokens is not None:
         run = run.replace(usage=Usage(tokens))
     run = run.replace(state=state, **fields)
-    if state == "call_model" and agent and "request" not in fields:
-        return run.replace(request=agent._request(run.messages))
+    if run.batch and not (run.messages and run.messages[-1].tool_calls):
+        raise ValueError(
+            "messages= replaces the whole transcript, and so the reply whose calls are open; "
+            "for the messages before the goal, pass history="
+        )
+    if does.counts_turn and agent and "request" not in fields:
+        return run.replace(request=program.request(run.messages))
     return run
 
 
-def _after(run: Run, said: tuple[str | ToolCall | Reply, ...], state: str) -> Run:
+def _after_reply(run: Run, said: tuple[Said, ...], calls_are_open: bool) -> Run:
     parts = [part for part in said if not isinstance(part, Reply)]
     if len(parts) < len(said) and len(said) > 1:
         raise TypeError("give either one Reply, or text and calls")
     whole = said[0] if said and isinstance(said[0], Reply) else reply(*parts or ["Some text."])
     run = run.with_reply(whole).replace(usage=whole.usage or Usage())
-    if state in ("dispatch", "paused"):
+    if calls_are_open:
         return run
     results = [slot.result or slot.call.result("ok") for slot in run.batch]
     proposal = whole.text if said and not results else None
     return run.replace(messages=run.messages + results, batch=(), proposal=proposal)
 
 
-def fire(agent: Agent, state: str, *said: str | ToolCall | Reply, **fields: Any) -> Run:
-    """Arrange a run as `run_in` does, fire that one transition, and return the result.
-
-    `deps` and `on_event` go to the step.
-    """
-    options = {name: fields.pop(name) for name in ("deps", "on_event") if name in fields}
-    return agent.step(run_in(state, *said, agent=agent, **fields), **options)
-
-
-def fire_alone(
-    middleware: Middleware,
-    state: str,
-    *said: str | ToolCall | Reply,
-    inner: Callable[[Step], Run | Awaitable[Run]] | None = None,
-    model: Model | None = None,
-    tools: Iterable[Callable[..., Any]] = (),
-    clock: Clock | None = None,
-    **fields: Any,
-) -> Run:
-    """Fire one transition through this middleware and no other.
-
-    `inner(step)` stands in for all that `wrap` would call, and may return any halt. Without it
-    the real work runs, on a model that says "ok" and a tool for each call that returns "ok".
-    """
-
-    async def stand_in(step: Step) -> Run:
-        assert inner is not None
-        run = inner(step)
-        run = await run if isinstance(run, Awaitable) else run
-        if isinstance(run, Run) and run.reason and run.detail:
-            step._scope.keep(run.replace(reason=None, detail=None))
-            raise LimitReached(run.reason, run.detail)
+def with_selected_tools(agent: Agent, run: Run, deps: Any) -> Run:
+    """`run`, with only those tools in its request that a real turn would have offered."""
+    tools_matter = run.batch or run.reply is None
+    if run.request is None or not tools_matter or not any(m.selects_tools for m in agent.stack):
         return run
+    selected = _selection(agent, run, run.request, deps)
+    return run.replace(request=run.request.replace(tools=selected.tools))
 
-    async def answer(**_: Any) -> str:
-        return "ok"
 
-    given = ToolRegistry(tools)
-    known = {tool.name for tool in (*given, *ToolRegistry(middleware.tools))}
-    parts = [c for part in said for c in (part.tool_calls if isinstance(part, Reply) else [part])]
-    for name in dict.fromkeys(part.name for part in parts if isinstance(part, ToolCall)):
-        if name not in known:
-            given.register(Tool(answer, name=name))
-    states = [attrs.evolve(each, work=stand_in) if inner else each for each in LOOP.states]
-    model = model or FunctionModel(lambda _: "ok")
-    agent = Agent(
-        model, given, middleware=[middleware], machine=Machine(_states=tuple(states)), clock=clock
-    )
-    return fire(agent, state, *said, **fields)
+def _selection(agent: Agent, run: Run, request: Request, deps: Any) -> Request:
+    """The request that the middleware which select tools, and no others, make for this turn."""
+    selecting = [unobserving(each) for each in agent.stack if each.selects_tools]
+    for each in selecting:
+        each.tools = ()  # The agent's tools include these already.
+        each.on = ("start",)  # It may also name states that the standard loop lacks.
+    selector = Agent(agent.model, agent.tools, agent.system, selecting, clock=agent.clock)
+    assemble = selector.program.first_state
+    turns_before = max(0, run.turns - (run.reply is not None))
+    before = run.replace(state=assemble, messages=request.messages, turns=turns_before)
+    before = before.replace(request=None, reply=None, batch=(), paused=False)
+    return standing_for(None, selector).step(before, deps=deps).request or request

@@ -13,6 +13,7 @@ from statemachine_agent.diagrams.chart import Chart, Way, chart_of
 from statemachine_agent.diagrams.dot import to_graph
 from statemachine_agent.diagrams.render import NoRenderer, render
 
+from .copies import original_of
 from .hostile import HostileModel
 
 
@@ -28,18 +29,21 @@ class _Covered:
 
 
 class Coverage:
-    """Agents with the same states, edges, halts and kinds of middleware count as one machine,
-    since tests build theirs afresh, with other scripts and lower limits.
+    """Collects the transitions of a test suite, by machine.
+
+    Agents with the same states, edges, halts and kinds of middleware count as one machine, since
+    tests build theirs afresh, with other scripts and lower limits.
     """
 
     def __init__(self) -> None:
         self._machines: dict[object, _Covered] = {}
         self._of_agent: WeakKeyDictionary[Agent, _Covered] = WeakKeyDictionary()
 
-    def record(self, agent: Agent, run: Run) -> None:
+    def record(self, runner: Agent, run: Run) -> None:
         """Note the transition that `run` has just committed."""
-        if isinstance(agent.model, HostileModel):
-            return  # One of the random stacks of `check_contract`.
+        agent = original_of(runner)
+        if agent is None or isinstance(agent.model, HostileModel):
+            return  # The kit built this agent for itself, as `check_contract` builds its stacks.
         if agent not in self._of_agent:
             chart = chart_of(agent)
             kinds = [repr(each).partition(" ")[0] for each in agent.middleware]

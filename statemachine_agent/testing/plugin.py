@@ -49,7 +49,7 @@ class _Reporter:
             coverage.record(scope.agent, run)
             return commit(scope, run)
 
-        # A patch, so that the engine carries no hook that only tests would use.
+        # The engine is patched, so that it need not carry a hook that only tests would use.
         patch = pytest.MonkeyPatch()
         patch.setattr(Scope, "commit", commit_and_record)
         config.add_cleanup(patch.undo)

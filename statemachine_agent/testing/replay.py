@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Collection
 from itertools import zip_longest
 from typing import Any
 
 import attrs
 
 from statemachine_agent import Agent, Message, Middleware, Run, last_run
+from statemachine_agent.core.machine.declarations import halts_of
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.middleware import Approval, RateLimit, Tracing
 
+from .copies import standing_for, unobserving
 from .fake_clock import FakeClock
-from .playback import Differs, Pin, Playback
+from .playback import InnerStandIn, OuterStandIn
+from .recording import Differs, Recording
 
-# These came from outside the run, so a replay ends where they struck.
-_OUTSIDE = ("interrupted", "rate_limit")
+_FROM_OUTSIDE = ("interrupted", "rate_limit")
+"""Halts whose cause was not in the run. A replay cannot repeat one, so it ends there."""
 
 
 @attrs.frozen
 class Replay:
-    """It is true if nothing differs, so `assert replay(agent, run)` works as a test."""
+    """What `replay` found. It is true if nothing differs, so `assert replay(...)` is a test."""
 
     run: Run
     """The replayed run, up to the difference."""
     difference: str | None
+    """The first difference in words, with its turn and transition; or None."""
 
     def __bool__(self) -> bool:
         return self.difference is None
@@ -35,47 +38,57 @@ class Replay:
 
 
 def replay(agent: Agent, saved: Run, *, deps: Any = None, requests: bool = True) -> Replay:
-    """Find the first point at which `agent` does not do what the saved run did.
+    """Play a saved run back, and find the first point at which the agent does something else.
 
-    Replies, results, decisions, tokens and time come from the run. Everything else is the agent's
-    own, apart from its observers. With `requests` off, a changed prompt, tool list or window is no
-    difference.
+    No model and no tool is called. Replies, results, decisions, tokens and time come from the run.
+    The middleware and custom states are the agent's own, and really run, but observers do not.
+
+    Args:
+        agent: The agent as it is now.
+        saved: A run that it, or an earlier version of it, made.
+        deps: What middleware get as `step.deps`.
+        requests: Whether a changed system prompt, list of tools or window is a difference.
+
+    Returns:
+        The first difference, if there is one.
     """
-    playback = Playback(saved, requests)
-    stack = [Pin(playback), *filter(None, (_offline(m, playback) for m in agent.stack)), playback]
-    player = agent.replace(
-        model=playback.stand_in(agent.model), middleware=stack, clock=FakeClock()
-    )
-    player._onion.observers, player._onion.attendants = [], []
+    recording = Recording(saved)
+    player, from_outside = _player(agent, recording, requests)
     goal = saved.messages[saved.goal_index]
     run = player.start(goal, saved.messages[: saved.goal_index]).replace(id=saved.id)
-    while not run.finished and not _is_at_the_end(run, saved):
+    while not run.finished and not _is_at_the_end(run, saved, from_outside):
         before = run
         try:
-            run = player.step(playback.decided(run), deps=deps, on_event=lambda _: None)
+            run = player.step(recording.decided(run), deps=deps, on_event=lambda _: None)
         except Differs as differs:
-            return Replay(last_run(differs) or run, _at(before, str(differs)))
+            return Replay(last_run(differs) or run, _at(agent, before, str(differs)))
+        recording.note_time_spent(before, run)
         if difference := _in_messages(run, saved, len(before.messages)):
-            return Replay(run, _at(before, difference))
+            return Replay(run, _at(agent, before, difference))
     if run.finished and _outcome(run) != _outcome(saved):
-        return Replay(
-            run, _at(before, f"it is {_outcome(run)}; the saved run is {_outcome(saved)}")
-        )
+        difference = f"it is {_outcome(run)}; the saved run is {_outcome(saved)}"
+        return Replay(run, _at(agent, before, difference))
     return Replay(run, None)
 
 
-def _offline(middleware: Middleware, playback: Playback) -> Middleware | None:
-    if isinstance(middleware, RateLimit | Tracing):
-        return None
-    if isinstance(middleware, Approval) and middleware.decide:
-        return middleware._deciding_by(playback.verdict)
-    alone = copy.copy(middleware)
-    alone.parts = ()  # They follow it in the flattened stack.
-    return alone
+def _player(agent: Agent, recording: Recording, requests: bool) -> tuple[Agent, list[str]]:
+    """The agent between two stand-ins, and the halt reasons that it cannot repeat."""
+    inner = InnerStandIn(recording, requests)
+    stack: list[Middleware] = []
+    from_outside = list(_FROM_OUTSIDE)
+    for each in agent.stack:
+        if (offline := each.for_replay(recording.verdict)) is not None:
+            stack.append(unobserving(offline))
+        else:
+            from_outside += [r for name in agent.program.transitions for r in halts_of(each, name)]
+    stack = [OuterStandIn(recording, inner), *stack, inner]
+    player = agent.replace(model=inner.model_for(agent.model), middleware=stack, clock=FakeClock())
+    return standing_for(agent, player), from_outside
 
 
-def _is_at_the_end(run: Run, saved: Run) -> bool:
-    if saved.finished and saved.reason not in _OUTSIDE:
+def _is_at_the_end(run: Run, saved: Run, from_outside: Collection[str]) -> bool:
+    """Whether the replay has come to where the saved run waits, or was stopped from outside."""
+    if saved.finished and saved.reason not in from_outside:
         return False
     if saved.state == "paused":
         return (run.state, run.turns, run.paused_at) == ("paused", saved.turns, saved.paused_at)
@@ -84,8 +97,9 @@ def _is_at_the_end(run: Run, saved: Run) -> bool:
     return (run.state, run.turns) == (state, turns)
 
 
-def _at(run: Run, difference: str) -> str:
-    turn = run.turns + (run.state in ("assemble", "call_model"))
+def _at(agent: Agent, run: Run, difference: str) -> str:
+    transition = agent.program.transitions.get(run.state)
+    turn = run.turns + (transition is not None and transition.state.begins_turn)
     return f"turn {turn}, {run.state}: {difference}"
 
 

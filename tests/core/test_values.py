@@ -1,4 +1,5 @@
 import copy
+import gc
 import json
 import pickle
 
@@ -44,8 +45,12 @@ def test_a_long_run_never_copies_its_history():
     walker = agent(ADD, "Hm.", ADD, call("done"), middleware=[DoneTool()])
     first = walker.start("Go.")
     last = walker.run(first)
-    assert last.messages._items is first.messages._items
-    assert last.path._items is first.path._items
+
+    def storage(log):
+        return [id(each) for each in gc.get_referents(log) if isinstance(each, list)]
+
+    assert storage(last.messages) == storage(first.messages) != []
+    assert storage(last.path) == storage(first.path)
 
 
 def test_a_run_is_frozen_and_can_be_copied():

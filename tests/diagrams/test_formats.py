@@ -36,7 +36,7 @@ def texts(svg):
 def test_the_states_and_edges_are_those_of_the_table_with_the_middleware_in_order():
     drawn = agent(middleware=[Stack("house", [RateLimit(9), Retry()]), MaxTurns(10), DoneTool()])
     graph = pygraphviz.AGraph(draw(drawn).source)
-    assert {(edge.source, edge.dest) for edge in drawn._table.edges} <= set(graph.edges())
+    assert {(edge.source, edge.dest) for edge in drawn.program.table.edges} <= set(graph.edges())
     label = graph.get_node("call_model").attr["label"]
     assert label.index("1. house / RateLimit 9 a minute") < label.index(
         "2. house / Retry 3 attempts"

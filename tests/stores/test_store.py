@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from statemachine_agent import Agent, Image, Message, ToolCallEnded, Transitioned, last_run, tool
 from statemachine_agent.middleware import Approval, DoneTool, HistoryWindow, MaxTurns, Timeout
 from statemachine_agent.stores import Conversation, RunBusy, Save, StoreError
+from statemachine_agent.stores.store import load_since
 from statemachine_agent.testing import FunctionModel, call, reply
 
 from ..cast import ADD, add, agent, endless, errors, eventually, hang, results
@@ -30,7 +31,7 @@ def test_a_hostile_run_loads_as_it_stood_after_each_transition(store, picks, see
         run = saving.step(run)
         # After a timeout the run does not wait for its last save.
         eventually(lambda run=run: store.load(run.id) == run)
-        assert (known := store._load_since(run.id, known)) == run
+        assert (known := load_since(store, run.id, known)) == run
 
 
 def test_any_text_and_images_are_kept_whole(store):

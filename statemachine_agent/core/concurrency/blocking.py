@@ -15,7 +15,6 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from ..values.errors import attach_run, last_run
 from .tasks import Outcome, outcome_of
 from .threads import DaemonExecutor
 
@@ -29,7 +28,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    """The shared loop; or the next one down, for a sync call made on a shared loop itself."""
+    """The shared loop to run on, which is started on first use.
+
+    Code that is itself on a shared loop would deadlock by waiting for it, so it gets another.
+    """
     level: int = getattr(_thread, "level", 0)
     with _lock:
         while len(_loops) <= level:
@@ -62,24 +64,27 @@ def wait_for(work: Awaitable[T]) -> T:
         future.cancel()
         with suppress(Empty):
             if error := results.get(timeout=1).error:
-                attach_run(interrupt, last_run(error))
+                # What the work attached to its cancellation, such as its run, goes with Ctrl-C.
+                vars(interrupt).update(vars(error))
         raise
     return outcome.unwrap()
 
 
 def _take(results: SimpleQueue[T]) -> T:
-    """Wakes now and then, since a signal that another thread receives does not end the wait."""
+    """Wait for an item, waking often: Ctrl-C does not end a wait if another thread receives it."""
     while True:
         with suppress(Empty):
             return results.get(timeout=0.1)
 
 
 def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """Read an async generator from sync code. Leaving the loop early closes it."""
     home = _loop()
     try:
         while (item := wait_for(anext(items, None))) is not None:
             yield item
     finally:
         # The garbage collector may close this generator at exit, or on the loop's own thread.
+        # Waiting would hang in both cases.
         if not sys.is_finalizing() and _loop() is home:
             wait_for(items.aclose())

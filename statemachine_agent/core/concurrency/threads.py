@@ -21,13 +21,15 @@ _IDLE_SECONDS = 30
 
 _Job = tuple[Callable[[], Any], Callable[[Outcome[Any]], None]]
 _idle: list[SimpleQueue[_Job]] = []
+"""The inbox of each thread that is waiting for a job."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Coroutine[Any, Any, Any]:
     """Call a function, sync or async, without blocking the event loop."""
-    code = getattr(function, "__code__", None)  # The usual case, at a tenth of the cost.
+    # Reading the code's flag settles the usual case, at a tenth of `iscoroutinefunction`'s cost.
+    code = getattr(function, "__code__", None)
     if (code and code.co_flags & CO_COROUTINE) or iscoroutinefunction(function):
         return function(*arguments)  # type: ignore[no-any-return]
     return _call_sync(function, arguments)
@@ -41,17 +43,19 @@ async def _call_sync(function: Callable[..., Any], arguments: tuple[Any, ...]) -
 def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Outcome[T]]:
     """Start `function` now. If the future is cancelled it runs on, and its result is dropped.
 
-    Waking an event loop costs more than a quick function does. So the caller may `linger` for
-    that many seconds, and if the function ends by then, the future is done already.
+    Waking an event loop from a thread costs more than a quick function does. So the caller may
+    block for `linger` seconds, and if the function ends by then, the future is done already.
     """
     future: asyncio.Future[Outcome[T]] = asyncio.get_running_loop().create_future()
     context = contextvars.copy_context()
-    early: SimpleQueue[Outcome[T]] = SimpleQueue()
-    lingering = [True] if linger else []  # Whoever takes this out says how the result travels.
+    direct: SimpleQueue[Outcome[T]] = SimpleQueue()
+    # The function's end races the end of the lingering, and each tries to take this lock. If the
+    # thread gets it, the result goes through `direct`. Otherwise it goes through the loop.
+    race = threading.Lock()
 
     def report(outcome: Outcome[T]) -> None:
-        if _take(lingering):
-            return early.put(outcome)
+        if linger and race.acquire(blocking=False):
+            return direct.put(outcome)
         with suppress(RuntimeError):  # The loop has closed, so nobody waits.
             future.get_loop().call_soon_threadsafe(
                 lambda: None if future.done() else future.set_result(outcome)
@@ -60,22 +64,18 @@ def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Ou
     _start((lambda: context.run(function), report))
     if linger:
         try:
-            future.set_result(early.get(timeout=linger))
+            future.set_result(direct.get(timeout=linger))
         except Empty:
-            if not _take(lingering):
-                future.set_result(early.get())
+            if not race.acquire(blocking=False):
+                future.set_result(direct.get())
     return future
 
 
-def _take(token: list[bool]) -> bool:
-    try:
-        return token.pop()
-    except IndexError:
-        return False
-
-
 class DaemonExecutor(ThreadPoolExecutor):
-    """For a loop's `to_thread` and `run_in_executor`. A loop accepts no other base class."""
+    """Serves a loop's `to_thread` and `run_in_executor` from these threads.
+
+    It subclasses `ThreadPoolExecutor` only because a loop accepts nothing else as its default.
+    """
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -105,7 +105,7 @@ def _serve(inbox: SimpleQueue[_Job]) -> None:
         try:
             _do(inbox, *inbox.get(timeout=_IDLE_SECONDS))
         except Empty:
-            # If it is no longer listed, a caller has just taken it, and a job is on its way.
+            # The thread ends, unless its inbox has just been taken from `_idle` to get a job.
             with suppress(ValueError):
                 return _idle.remove(inbox)
 

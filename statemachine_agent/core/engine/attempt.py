@@ -1,78 +1,130 @@
-"""One attempt at a model call, at the centre of `wrap_model`. Budgets are held here."""
+"""One attempt at a model call, at the centre of `wrap_model`: reserve, send, and settle.
+
+Budgets are held here, inside every middleware, so no retry, fallback or order gets past them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING
 
 import attrs
 
-from ..concurrency.threads import call
+from ..concurrency import threads
 from ..limits.deadline import Overdue
-from ..limits.estimate import estimate_reply, forecast
-from ..limits.ledger import Hold
+from ..limits.estimate import estimate_reply
+from ..limits.ledger import Reservation
+from ..middleware import Step
 from ..values.errors import ContractError, Halt
 from ..values.event import ModelCallEnded, ModelCallStarted
 from ..values.model import ModelError, Reply, Request, Usage, name_of
-from ..values.run import Gauge
-
-if TYPE_CHECKING:
-    from .step import Step
-
-
-def gauge_key(step: Step) -> str:
-    """Each model has its own tokenizer and hidden prompt, so each has its own gauge."""
-    return "" if step.model is step._scope.agent.model else name_of(step.model)
+from .model_calls import ModelCall
+from .scope import deadline_for, scope_of
 
 
 async def attempt(step: Step, request: Request) -> Reply:
-    scope, key = step._scope, gauge_key(step)
-    ledger = scope.ledger
-    size = forecast(request, step.run.messages, ledger.gauges.get(key) or Gauge())
+    scope = scope_of(step)
+    calls, record = scope.model_calls, step._model_call or ModelCall(is_turn=False)
+    size = calls.forecast(step, request)
     try:
-        hold, input_tokens = await _reserve(step, request, key, size.input_tokens)
+        reservation = await _reserve(step, request, record, size.input_tokens)
     except Overdue:
         raise ModelError("no time was left for the model call", retryable=True) from None
-    if hold.capped_by:
-        request = request.replace(max_tokens=hold.cap)
+    if reservation.capped_by:
+        request = request.replace(max_tokens=reservation.cap)
 
-    began, hold.expected = scope.now(), input_tokens
+    began = scope.now()
     try:
-        reply = await _send(step, request, hold, began)
+        await _announce_start(step, request, record)
+        reply = await _send(step, request, reservation, began)
     except BaseException as error:
-        reported = error.usage if isinstance(error, ModelError) else None
-        usage = _completed(reported, input_tokens, hold.cap) if reported else hold.owed
-        ledger.settle(hold, usage)
+        usage = _usage_of_failure(error, reservation)
+        calls.ledger.settle(reservation, usage)
         if isinstance(error, ModelError | Halt):
-            _discard_text(step, request)
-            await _announce(step, None, error, usage, began)
+            _discard_text(request, record)
+            await _announce_end(step, None, error, usage, began)
         raise
 
-    usage = reply.usage or Usage()
-    if not (usage.input_tokens or usage.output_tokens):
-        guess = estimate_reply(reply)
-        usage = Usage(0, guess, estimated_tokens=guess)
-    if usage.estimated_tokens or not usage.input_tokens:
-        usage = _completed(usage, input_tokens, hold.cap)
-    if key or step.transition == "call_model" or key not in ledger.gauges:
-        real = usage.input_tokens, usage.output_tokens
-        gauge = Gauge(size.messages, size.preamble, size.estimate, *real)
-        ledger.gauges = {**ledger.gauges, key: gauge}
-    ledger.settle(hold, usage)
-    if usage is not reply.usage or hold.capped_by != reply.capped_by:
-        reply = reply.replace(usage=usage, capped_by=hold.capped_by)
-    if scope.observers.listening:
-        await _announce(step, reply, None, usage, began)
-    scope.answered = request, reply
+    usage = _usage_of_reply(reply, reservation)
+    calls.calibrate(step.model, size, usage, record.is_turn)
+    calls.ledger.settle(reservation, usage)
+    if usage is not reply.usage or reservation.capped_by != reply.capped_by:
+        reply = reply.replace(usage=usage, capped_by=reservation.capped_by)
+    await _announce_end(step, reply, None, usage, began)
+    record.note_answer(request, reply)
     return reply
 
 
-def _completed(usage: Usage, input_tokens: int, cap: int) -> Usage:
-    """Output without input means that a count is missing. And a guess cannot be above the cap."""
-    missing = input_tokens if usage.output_tokens and not usage.input_tokens else 0
-    excess = min(usage.estimated_tokens, max(0, usage.output_tokens - cap))
-    if not missing and not excess:
+async def _reserve(step: Step, request: Request, record: ModelCall, expected: int) -> Reservation:
+    """Reserve the call's worst case, waiting while only other calls' reservations are in the way.
+
+    `expected` is the forecast of the input. A model that can count its input is asked to.
+    """
+    scope, model = scope_of(step), step.model
+    ledger, can_count = scope.model_calls.ledger, getattr(model, "count_tokens", None) is not None
+    while True:
+        scope.watchdog.check(step.deadline)
+        most = expected
+        if can_count:
+            # Counting costs a request. It is skipped while a wide margin would fit: one token for
+            # each byte, and a long hidden prompt. That margin is then what is reserved.
+            most = 4 * expected + 1000
+            if not ledger.covers(step.bounds, model, most, request.max_tokens):
+                counted = await _count_tokens(step, request)
+                most = expected = expected if counted is None else counted
+                can_count = False
+        record.note_attempt(scope.model_calls.key_of(model), expected)
+        if reservation := ledger.reserve(step.bounds, model, most, expected, request.max_tokens):
+            return reservation
+        await scope.watchdog.interruptibly(ledger.next_settlement, step.deadline)
+
+
+def _count_tokens(step: Step, request: Request) -> Awaitable[int | None]:
+    return scope_of(step).watchdog.interruptibly(
+        lambda: threads.call(step.model.count_tokens, request),  # type: ignore[attr-defined]
+        deadline_for(step, "model_seconds"),
+    )
+
+
+async def _send(step: Step, request: Request, reservation: Reservation, began: float) -> Reply:
+    def complete() -> Awaitable[object]:
+        reservation.is_sent = True
+        return threads.call(step.model.complete, request)
+
+    watchdog = scope_of(step).watchdog
+    try:
+        reply = await watchdog.interruptibly(complete, deadline_for(step, "model_seconds"))
+    except Overdue:
+        waited = step.now - began
+        raise ModelError(f"the model call timed out after {waited:.3g} s", True) from None
+    except ModelError:
+        reservation.is_sent = False  # It costs what the error reports, and otherwise nothing.
+        raise
+    if not isinstance(reply, Reply):
+        raise ContractError(f"{type(step.model).__name__}.complete returned {reply!r}, not a Reply")
+    return reply
+
+
+def _usage_of_reply(reply: Reply, reservation: Reservation) -> Usage:
+    """What the reply reports, with an estimate in place of any count that it lacks."""
+    usage = reply.usage
+    if usage is None or not usage.total_tokens:
+        guess = estimate_reply(reply)
+        usage = Usage(0, guess, estimated_tokens=guess)
+    return _completed(usage, reservation)
+
+
+def _usage_of_failure(error: BaseException, reservation: Reservation) -> Usage:
+    if isinstance(error, ModelError) and error.usage:
+        return _completed(error.usage, reservation)
+    return reservation.cost_if_cancelled
+
+
+def _completed(usage: Usage, reservation: Reservation) -> Usage:
+    """Add the expected input where only output was reported, and lower a guess to the cap."""
+    if usage.input_tokens and not usage.estimated_tokens:
         return usage
+    missing = reservation.expected_input if usage.output_tokens and not usage.input_tokens else 0
+    excess = min(usage.estimated_tokens, max(0, usage.output_tokens - reservation.cap))
     return attrs.evolve(
         usage,
         input_tokens=usage.input_tokens + missing,
@@ -81,65 +133,25 @@ def _completed(usage: Usage, input_tokens: int, cap: int) -> Usage:
     )
 
 
-async def _reserve(step: Step, request: Request, key: str, input_tokens: int) -> tuple[Hold, int]:
-    """A hold on the budgets, and the best figure for the request's input."""
-    ledger, watchdog, model = step._scope.ledger, step._scope.watchdog, step.model
-    count = getattr(model, "count_tokens", None)
-    while True:
-        watchdog.check(step.deadline)
-        reserved = input_tokens
-        if count is not None:
-            # Counting costs a request. Skip it while even a token a byte, under a long hidden
-            # prompt, would fit; and then hold that much.
-            reserved = 4 * input_tokens + 1000
-            if not ledger.covers(step.bounds, model, reserved, request.max_tokens):
-                counted = await watchdog.guard(
-                    lambda: call(model.count_tokens, request),  # type: ignore[attr-defined]
-                    step._deadline_for("model_seconds"),
-                )
-                reserved = input_tokens = input_tokens if counted is None else counted
-                count = None
-        step._scope.asked = key, input_tokens
-        if hold := ledger.reserve(step.bounds, model, reserved, request.max_tokens):
-            return hold, input_tokens
-        await watchdog.guard(ledger.next_settlement, step.deadline)
+def _discard_text(request: Request, record: ModelCall) -> None:
+    if request.on_text and record.text:
+        record.text.discard()
 
 
-async def _send(step: Step, request: Request, hold: Hold, began: float) -> Reply:
-    scope, model = step._scope, step.model
+async def _announce_start(step: Step, request: Request, record: ModelCall) -> None:
+    scope = scope_of(step)
     if scope.observers.listening:
-        _discard_text(step, request)
-        scope.announce_user_messages(scope.run)
-        scope.observers.post(ModelCallStarted, scope.run, name_of(model), request)
+        _discard_text(request, record)  # A middleware may be asking again after a whole reply.
+        scope.observers.post_user_messages(scope.newest)
+        scope.observers.post(ModelCallStarted, scope.newest, name_of(step.model), request)
         await scope.observers.deliver()
 
-    def complete() -> Awaitable[object]:
-        hold.is_sent = True
-        return call(model.complete, request)
 
-    try:
-        reply = await scope.watchdog.guard(complete, step._deadline_for("model_seconds"))
-    except Overdue:
-        waited = step.now - began
-        raise ModelError(f"the model call timed out after {waited:.3g} s", True) from None
-    except ModelError:
-        hold.is_sent = False
-        raise
-    if not isinstance(reply, Reply):
-        raise ContractError(f"{type(model).__name__}.complete returned {reply!r}, not a Reply")
-    return reply
-
-
-def _discard_text(step: Step, request: Request) -> None:
-    if request.on_text and step._scope.narration:
-        step._scope.narration.discard()
-
-
-async def _announce(
+async def _announce_end(
     step: Step, reply: Reply | None, error: Exception | None, usage: Usage, began: float
 ) -> None:
-    scope = step._scope
+    scope = scope_of(step)
     if scope.observers.listening:
-        run, name = scope.keep(scope.run), name_of(step.model)
+        run, name = scope.update(scope.newest), name_of(step.model)
         scope.observers.post(ModelCallEnded, run, name, reply, error, usage, step.now - began)
         await scope.observers.deliver()

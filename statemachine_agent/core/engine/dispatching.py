@@ -1,44 +1,43 @@
-"""Runs the open calls of a batch, and records each one's start and result as it happens."""
+"""Runs the open calls of a batch, and reports each one's start and result as it happens."""
 
 from __future__ import annotations
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Iterator
-from typing import TYPE_CHECKING, Any
 
 from ..concurrency.tasks import spawn
 from ..functions.context import Context
-from ..functions.registry import unknown_tool
+from ..functions.registry import ToolRegistry
 from ..functions.text import Output
 from ..limits.deadline import Overdue
+from ..middleware import Step
 from ..values.arguments import decode_arguments
-from ..values.batch import NO_TIME, UNKNOWN, Slot
+from ..values.batch import NO_TIME, UNKNOWN
 from ..values.errors import Halt, ToolError
 from ..values.event import ToolCallEnded, ToolCallStarted
 from ..values.message import Message, ToolCall
 from ..values.run import Run
-
-if TYPE_CHECKING:
-    from .step import Step
+from .scope import deadline_for, scope_of
+from .tool_calls import valid_arguments
 
 
 async def run_open_calls(step: Step) -> Run:
-    scope = step._scope
-    calls = _recover(step)
-    for group in [calls] if len(calls) == 1 else _groups(step, calls):
-        if scope.slots:
-            step = step.using(run=scope.keep(step.run))
+    """The run, with a result for each call that was open."""
+    scope = scope_of(step)
+    for group in _groups(scope.program.tools, _calls_to_run(step)):
+        if (run := scope.update(step.run)) is not step.run:
+            step = step.using(run=run)  # So that these calls see the results of earlier ones.
         if len(group) == 1:
             await _answer(step, group[0])
         else:
             await _answer_together(step, deque(group))
-    return step.run
+    return scope.update(step.run)
 
 
-def _recover(step: Step) -> list[ToolCall]:
-    """The calls to run. One that was begun and never ended runs again only if that is safe."""
-    calls, scope = [], step._scope
+def _calls_to_run(step: Step) -> list[ToolCall]:
+    """The open calls. One that a crash cut short runs again only if its tool is repeatable."""
+    calls, scope = [], scope_of(step)
     for slot in step.run.batch:
         if slot.result or slot.pending:
             continue
@@ -46,17 +45,18 @@ def _recover(step: Step) -> list[ToolCall]:
             calls.append(slot.call)
         else:
             result = slot.call.result(UNKNOWN.format("it was cut short"), is_error=True)
-            scope.slots[slot.call.id] = Slot(slot.call, True, result)
-            scope.observers.post(ToolCallEnded, scope.run, slot.call, result)
+            scope.tool_calls.enter(slot.call)
+            scope.tool_calls.end(slot.call, result)
+            scope.observers.post(ToolCallEnded, scope.newest, slot.call, result)
     return calls
 
 
-def _groups(step: Step, calls: list[ToolCall]) -> Iterator[list[ToolCall]]:
+def _groups(tools: ToolRegistry, calls: list[ToolCall]) -> Iterator[list[ToolCall]]:
     """The calls that may run together, in order. Control tools go last, to see the results."""
     together: list[ToolCall] = []
     last: list[list[ToolCall]] = []
     for call in calls:
-        tool = step.agent.tools.get(call.name)
+        tool = tools.get(call.name)
         if tool and tool.control:
             last.append([call])
         elif tool and tool.alone:
@@ -68,12 +68,14 @@ def _groups(step: Step, calls: list[ToolCall]) -> Iterator[list[ToolCall]]:
 
 
 async def _answer_together(step: Step, queue: deque[ToolCall]) -> None:
+    """Answer these calls side by side, at most `max_concurrent_calls` at a time."""
+
     async def worker() -> None:
         try:
             while queue:
                 await _answer(step, queue.popleft())
         finally:
-            queue.clear()
+            queue.clear()  # After an exception, the other workers start nothing more.
 
     pending = {spawn(worker()) for _ in range(min(len(queue), step.agent.max_concurrent_calls))}
     halt: Halt | None = None
@@ -84,7 +86,7 @@ async def _answer_together(step: Step, queue: deque[ToolCall]) -> None:
                 try:
                     task.result().unwrap()
                 except Halt as error:
-                    # Nothing more starts, but a call that is under way keeps its result.
+                    # The halt waits, so that the calls that are under way keep their results.
                     halt = halt or error
     finally:
         for task in pending:
@@ -94,67 +96,56 @@ async def _answer_together(step: Step, queue: deque[ToolCall]) -> None:
 
 
 async def _answer(step: Step, call: ToolCall) -> None:
-    scope, observers = step._scope, step._scope.observers
+    """Send one call through `wrap_tool`, and give it the result or the error that comes out."""
+    scope = scope_of(step)
+    observers = scope.observers
     scope.watchdog.check()
-    scope.begun[call.id] = call
+    scope.tool_calls.announce(call)
     try:
         if observers.listening:
-            observers.post(ToolCallStarted, scope.run, call)
+            observers.post(ToolCallStarted, scope.newest, call)
             await observers.deliver()
         began, error = scope.now(), None
         try:
-            result = await scope.agent._onion.invoke(step, call)
+            result = await scope.hooks.around_tool(step, call)
         except ToolError as failure:
             result, error = call.result(str(failure), is_error=True), failure.__cause__ or failure
     finally:
-        del scope.begun[call.id]
+        scope.tool_calls.withdraw(call)
     scope.watchdog.leave_if_given_up()
-    if result.tool_call_id != call.id:
+    if result.tool_call_id != call.id:  # A middleware may have answered from a cache.
         result = result.replace(tool_call_id=call.id)
-    ran = scope.slots.get(call.id)
-    scope.slots[call.id] = Slot(ran.call if ran else call, ran is not None, result)
+    scope.tool_calls.end(call, result)
     if observers.listening:
-        observers.post(ToolCallEnded, scope.keep(scope.run), call, result, error, step.now - began)
+        run = scope.update(scope.newest)
+        observers.post(ToolCallEnded, run, call, result, error, step.now - began)
         await observers.deliver()
-
-
-def admit(step: Step, call: ToolCall) -> dict[str, Any]:
-    """The call's validated arguments, or the `ToolError` that says why it cannot run."""
-    registry, request = step._scope.agent.tools, step.run.request
-    if request is not None and request.tools is not registry.schemas:
-        offered = [schema.name for schema in request.tools]
-        if call.name not in offered:
-            raise unknown_tool(call.name, offered)
-    arguments = registry.validate(call.name, call.arguments)
-    if request is not None and request.tool_choice == "none" and not registry[call.name].control:
-        raise ToolError("Not run: no tools may be called in this turn.")
-    return arguments
 
 
 async def invoke(step: Step, call: ToolCall) -> Message:
     """The centre of `wrap_tool`: validate the call as it now stands, and run its tool."""
+    scope = scope_of(step)
     if not isinstance(call.arguments, dict):  # A middleware may hand them on as JSON text.
         call = call.replace(arguments=decode_arguments(call.arguments))
-    arguments = admit(step, call)
-    scope = step._scope
-    tool = scope.agent.tools[call.name]
-    deadline, began = step._deadline_for("tool_seconds"), scope.now()
+    arguments = valid_arguments(call, scope.program.tools, step.run.request)
+    tool = scope.program.tools[call.name]
+    deadline, began = deadline_for(step, "tool_seconds"), scope.now()
     if deadline < step.deadline:
         step = step.using(deadline=deadline)
 
-    def start() -> Awaitable[Output]:
-        scope.slots[call.id] = Slot(call, started=True)
+    def enter() -> Awaitable[Output]:
+        scope.tool_calls.enter(call)
         return tool._run(arguments, Context(step.run, call, scope.deps, step))
 
     try:
-        output = await scope.watchdog.guard(start, deadline)
-        scope.returned[call.id] = output.text
-        return Message("tool", output.text, (), call.id, images=output.images)
+        output = await scope.watchdog.interruptibly(enter, deadline)
     except ToolError as error:
-        scope.returned[call.id] = str(error)
+        scope.tool_calls.note_output(call, str(error))
         raise
     except Overdue:
-        if call.id not in scope.slots:
+        if not scope.tool_calls.was_entered(call):
             raise ToolError(NO_TIME) from None
         waited = f"the call timed out after {step.now - began:.3g} s"
         raise ToolError(UNKNOWN.format(waited), retryable=True) from TimeoutError(waited)
+    scope.tool_calls.note_output(call, output.text)
+    return Message("tool", output.text, (), call.id, images=output.images)

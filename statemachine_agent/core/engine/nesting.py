@@ -1,160 +1,133 @@
-"""Nests a stack's hooks around the machine's work, once, and polices each boundary."""
+"""Nests a stack's hooks around the machine's work, once for each agent.
+
+Every `call_next` that a hook is given is a boundary, built here. It holds the layer inside it to
+the rules of `contract.py`, and keeps the scope's newest run up to date.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..limits.bounds import Bound, tightest
-from ..machine.declarations import declared, halts_of, wraps
-from ..machine.table import State, Table
-from ..middleware import Middleware, Next, NextModel, NextTool, has_hook
+from ..machine.declarations import halts_of, has_hook
+from ..machine.program import Program, Transition
+from ..machine.table import State
+from ..middleware import Middleware, Next, NextModel, NextTool, Step
 from ..values.errors import ContractError, Halt
 from ..values.message import Message
 from ..values.model import ModelError, Reply
 from ..values.run import Run
 from . import work
+from .asking import ask
 from .attempt import attempt
+from .contract import Layer, check_change, check_halt, check_raised, checked_result
 from .dispatching import invoke
-from .step import Step
+from .hooks import Hooks
+from .scope import Scope, scope_of
+
+_NextCall = Callable[[Step, Any], Awaitable[Any]]
 
 
-class Onion:
-    def __init__(self, stack: Sequence[Middleware], table: Table) -> None:
-        self.bounds = tightest(bound for each in stack for bound in each.bounds)
-        self.declared = {s.name: declared(s, table, stack, self.bounds) for s in table.states}
-        self.observers = [each.observe for each in stack if has_hook(each, "observe")]
-        self.attendants = [each.attend for each in stack if has_hook(each, "attend")]
-        self.around: dict[str, Next] = {"paused": _resume}
-        for state in table.states:
-            self.around[state.name] = _centre(state)
-        self.ask: NextModel = attempt
-        self.invoke: NextTool = invoke
-        for each in reversed(stack):
-            for name in self.declared:
-                if wraps(each, name, table):
-                    self.around[name] = _layer(each, name, self.around[name])
-            if has_hook(each, "wrap_model"):
-                self.ask = _call_layer(each, "wrap_model", Reply, self.ask)
-            if has_hook(each, "wrap_tool"):
-                self.invoke = _call_layer(each, "wrap_tool", Message, self.invoke)
+def nest(program: Program) -> Hooks:
+    around_model: NextModel = attempt
+    around_tool: NextTool = invoke
+    for each in reversed(program.stack):
+        if has_hook(each, "wrap_model"):
+            around_model = _call_boundary(each, "wrap_model", Reply, around_model)
+        if has_hook(each, "wrap_tool"):
+            around_tool = _call_boundary(each, "wrap_tool", Message, around_tool)
+    around = {name: _nested(transition) for name, transition in program.transitions.items()}
+    return Hooks(
+        around={**around, "paused": work.resume},
+        around_model=around_model,
+        around_tool=around_tool,
+        ask=ask,
+        observe=[each.observe for each in program.stack if has_hook(each, "observe")],
+        attend=[each.attend for each in program.stack if has_hook(each, "attend")],
+    )
 
 
-async def _resume(step: Step) -> Run:
-    return step._scope.keep(await work.resume(step))
+def _nested(transition: Transition) -> Next:
+    call_next = _state_layer(transition.state)
+    for each in reversed(transition.wrapping):
+        call_next = _middleware_layer(each, transition.state.name, call_next)
+    return call_next
 
 
-def _centre(state: State) -> Next:
-    # A sub-agent halts with its parent's reasons too, so a model call's are not listed here.
-    halts = None if state.name == "call_model" else state.halts
-    return _boundary(None, state.work, f"state {state.name!r}", halts, False)
+def _state_layer(state: State) -> Next:
+    do_work = work.work_of(state)
+
+    def begin(step: Step) -> Awaitable[Run]:
+        scope_of(step).work_has_begun = True
+        return do_work(step)
+
+    # A turn can also be cut off by the budget of a parent run, whose reason is not known here.
+    halts = None if state.counts_turn else state.halts
+    return _boundary(Layer(f"state {state.name!r}", halts, is_state=True), begin)
 
 
-def _layer(middleware: Middleware, transition: str, inner: Next) -> Next:
-    who, halts = f"middleware {middleware!r}", halts_of(middleware, transition)
-    return _boundary(middleware.wrap, inner, who, halts, middleware.pauses)
+def _middleware_layer(middleware: Middleware, transition: str, inner: Next) -> Next:
+    layer = Layer(f"middleware {middleware!r}", halts_of(middleware, transition), middleware.pauses)
+    wrap = middleware.wrap
+    return _boundary(layer, lambda step: wrap(step, inner))
 
 
-def _boundary(
-    hook: Callable[[Step, Next], Awaitable[Run]] | None,
-    inner: Next,
-    who: str,
-    halts: Collection[str] | None,
-    pauses: bool,
-) -> Next:
-    """Whatever happens inside, the caller gets a `Run` with a declared outcome or none.
-
-    Without a `hook`, `inner` is a state's own work.
-    """
+def _boundary(layer: Layer, enter: Next) -> Next:
+    """A `call_next` for `wrap`. Whatever the layer does, a halt comes back as a run."""
 
     async def call_next(step: Step) -> Run:
-        scope, run = step._scope, step.run
-        if scope.watchdog.gave_up:
-            scope.watchdog.leave_if_given_up()
-        if run is not scope.run:
-            if scope.run.has_outcome:
-                return scope.keep(scope.run)
-            if not run.has_outcome:
-                scope.check_change(run, f"the middleware just outside {who}")
-                step = step.using(run=(run := scope.keep(run)))
-        elif scope.slots or run.usage is not scope.ledger.usage:
-            step = step.using(run=(run := scope.keep(run)))
-        if run.reason is not None or run.paused:
-            return scope.fold(run)
+        scope = scope_of(step)
+        run = _handed_in(scope, step.run, layer)
+        if run.has_outcome:
+            return run
+        if run is not step.run:
+            step = step.using(run=run)
         try:
-            if hook is None:
-                scope.worked = True
-            run = await (inner(step) if hook is None else hook(step, inner))
-        except Halt as halt:
-            if not halt._declared:
-                _check_halt(who, halt.reason, halts)
-            return scope.keep(scope.run.halt(halt.reason, halt.detail))
-        except ModelError as error:
-            if not scope.agent._onion.declared[step.transition].asks:
-                _check_halt(who, "model_error", halts)
-            return scope.keep(scope.run.halt("model_error", f"The model call failed: {error}"))
-
-        first = scope.run
-        if run is not first:
-            if not isinstance(run, Run):
-                source = "from call_next" if hook else "as it is now, such as step.run"
-                raise ContractError(f"{who} returned {run!r}; return the Run {source}")
-            scope.check_change(run, who)
-            if first.reason is not None or first.paused:
-                if (run.reason, run.paused) != (first.reason, first.paused):
-                    run = first  # The first halt or pause wins.
-            elif run.turns > first.turns and (bound := _past_the_last_turn(step, run)):
-                run = first.halt(bound.reason, bound.reached().detail)
-            elif run.reason is not None:
-                _check_halt(who, run.reason, halts)
-            elif run.paused:
-                _check_pause(who, pauses, scope.worked, is_state=hook is None)
-        return scope.keep(run)
+            run = await enter(step)
+        except (Halt, ModelError) as error:
+            return scope.update(_halted_by(error, step, layer))
+        if run is not scope.newest:
+            run = checked_result(step, run, layer)
+        return scope.update(run)
 
     return call_next
 
 
-def _call_layer(
-    middleware: Middleware, name: str, kind: type, inner: Callable[[Step, Any], Awaitable[Any]]
-) -> Callable[[Step, Any], Awaitable[Any]]:
+def _handed_in(scope: Scope, run: Run, layer: Layer) -> Run:
+    """The run for a layer to work on, given the one that the layer outside passed to it."""
+    if run is scope.newest or scope.newest.has_outcome:
+        return scope.update(scope.newest)  # After a halt or a pause, a second try gets that again.
+    scope.watchdog.leave_if_given_up()
+    if run.has_outcome:
+        # It goes straight back, and is checked as a result of the layer outside, which set it.
+        return scope.with_progress(run)
+    check_change(scope, run, f"the middleware just outside {layer.name}")
+    return scope.update(run)
+
+
+def _halted_by(error: Halt | ModelError, step: Step, layer: Layer) -> Run:
+    """The newest run, halted for an exception that came out of a layer."""
+    scope = scope_of(step)
+    if isinstance(error, Halt):
+        check_raised(error, layer.name, layer.halts)
+        return scope.newest.halt(error.reason, error.detail)
+    if not scope.program.transitions[step.transition].asks:
+        check_halt(layer.name, "model_error", layer.halts)
+    return scope.newest.halt("model_error", f"The model call failed: {error}")
+
+
+def _call_boundary(middleware: Middleware, name: str, kind: type, inner: _NextCall) -> _NextCall:
+    """A `call_next` for `wrap_model` or `wrap_tool`, whose result must be of this `kind`."""
     hook, who = getattr(middleware, name), f"middleware {middleware!r}"
 
     async def call_next(step: Step, subject: Any) -> Any:
         try:
             result = await hook(step, subject, inner)
         except Halt as halt:
-            if not halt._declared:
-                _check_halt(who, halt.reason, halts_of(middleware, step.transition))
-                halt._declared = True
+            check_raised(halt, who, halts_of(middleware, step.transition))
             raise
         if not isinstance(result, kind):
             raise ContractError(f"{who}: {name} returned {result!r}, not a {kind.__name__}")
         return result
 
     return call_next
-
-
-def _past_the_last_turn(step: Step, run: Run) -> Bound | None:
-    """A middleware that answers for the model never meets the refusal in `call_model`."""
-    bound = step.bounds.get("turns")
-    return bound if bound and run.turns > bound.limit else None
-
-
-def _check_halt(who: str, reason: str, halts: Collection[str] | None) -> None:
-    if halts is not None and reason not in halts:
-        raise ContractError(
-            f"{who} halted the run with {reason!r}, which it does not declare; "
-            f"add halts = {{{reason!r}}}"
-        )
-
-
-def _check_pause(who: str, pauses: bool, worked: bool, is_state: bool) -> None:
-    if is_state:
-        raise ContractError(f"{who} paused the run; only a middleware can, before call_next")
-    if not pauses:
-        raise ContractError(f"{who} paused the run, which it does not declare; add pauses = True")
-    if worked:
-        raise ContractError(
-            f"{who} paused the run after call_next, so the work would be done twice; "
-            "pause before call_next"
-        )

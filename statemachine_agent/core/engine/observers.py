@@ -11,42 +11,65 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from ..concurrency.tasks import spawn
-from ..values.event import Event
+from ..limits.deadline import Watchdog
+from ..middleware import Step
+from ..values.event import Event, Observer, UserMessage
+from ..values.run import Run
+from .hooks import Hooks
 
 if TYPE_CHECKING:
     from ..agent import Agent
-    from ..limits.deadline import Watchdog
-    from .step import Step
 
-Observer = Callable[[Event], object]
-"""A function of one event. An async one is awaited before the run goes on."""
-
-_LAST_CALL = 0.025
+_WAIT_AFTER_DEADLINE = 0.025
+"""How many seconds past the deadline the caller waits for observers to take the last events."""
 
 
 class Observers:
-    """An outbox. Posting never waits, so a commit cannot be cut in half by a cancellation."""
+    """An outbox of events. Posting one never waits, so a commit can post and still be atomic.
 
-    def __init__(self, agent: Agent, own: list[Observer], parent: Observers | None) -> None:
-        self._agent = agent
-        self._own = own
-        self._parent = parent
+    The events of a sub-agent also go to the observers of its `parent`.
+    """
+
+    def __init__(
+        self, agent: Agent, hooks: Hooks, run: Run, given: list[Observer], parent: Observers | None
+    ) -> None:
+        self._agent, self._attend, self._parent = agent, hooks.attend, parent
+        self._own = [*hooks.observe, *given]
         self._depth: int = parent._depth + 1 if parent else 0
+        self._messages_posted = len(run.messages) if run.path else run.goal_index
         self._failure: Exception | None = None
         self._attending: AsyncExitStack | None = None
-        self.listening: bool = bool(own or agent._onion.attendants or (parent and parent.listening))
+        self.listening: bool = bool(self._own or self._attend or (parent and parent.listening))
+        """If nobody is, no event is even built, which saves a good part of a turn's cost."""
         if self.listening:
             self._outbox: deque[tuple[Observer, Event]] = deque()
             self._lock = asyncio.Lock()
 
-    def post(self, kind: Callable[..., Event], *fields: Any) -> None:
-        if self.listening:
-            self._post(kind(*fields, agent=self._agent, depth=self._depth))
+    async def open(self, step: Step) -> None:
+        """Enter each middleware's `attend`. The observers that those give are told first."""
+        if self._attend:
+            self._attending = AsyncExitStack()
+            for place, attend in enumerate(self._attend):
+                observer = await self._attending.enter_async_context(attend(step))
+                self._own.insert(place, observer or (lambda _: None))
 
-    def _post(self, event: Event) -> None:
+    def post(self, kind: Callable[..., Event], *fields: Any) -> None:
+        """Put an event of this kind in the outbox."""
+        if self.listening:
+            self._enqueue(kind(*fields, agent=self._agent, depth=self._depth))
+
+    def post_user_messages(self, run: Run) -> None:
+        """Post a `UserMessage` for each one that the history has gained since the last look."""
+        if self.listening:
+            for message in run.messages.since(self._messages_posted):
+                if message.role == "user":
+                    self.post(UserMessage, run, message)
+            self._messages_posted = len(run.messages)
+
+    def _enqueue(self, event: Event) -> None:
         self._outbox.extend((observer, event) for observer in self._own)
         if self._parent and self._parent.listening:
-            self._parent._post(event)
+            self._parent._enqueue(event)
 
     async def deliver(self) -> None:
         """Empty the outbox. Once an observer has raised, so does this, for every caller."""
@@ -71,15 +94,11 @@ class Observers:
         self._outbox = deque(entry for entry in self._outbox if entry[0] is not observer)
         return events
 
-    async def arrive(self, step: Step) -> None:
-        """Enter each middleware's `attend`. Those observers are told first."""
-        self._attending = AsyncExitStack()
-        for place, attend in enumerate(self._agent._onion.attendants):
-            observer = await self._attending.enter_async_context(attend(step))
-            self._own.insert(place, observer or (lambda _: None))
+    async def close(self, watchdog: Watchdog, error: BaseException | None) -> None:
+        """Deliver what an abandoned loop could not, and leave each `attend`.
 
-    async def leave(self, watchdog: Watchdog, error: BaseException | None) -> None:
-        """Past the deadline, a slow observer still gets its last events, but is not waited for."""
+        Past the deadline that goes on in the background, and the caller does not wait for it.
+        """
         if not (watchdog.gave_up or self._attending):
             return
 
@@ -92,7 +111,7 @@ class Observers:
                     kind, traceback = error and type(error), error and error.__traceback__
                     await self._attending.__aexit__(kind, error, traceback)  # type: ignore[arg-type]
 
-        task, patience = spawn(finish()), watchdog.time_left() + _LAST_CALL
+        task, patience = spawn(finish()), watchdog.time_left() + _WAIT_AFTER_DEADLINE
         await asyncio.wait([task], timeout=patience if patience < math.inf else None)
         if task.done() and error is None:
             task.result().unwrap()

@@ -1,32 +1,36 @@
-"""The private, mutable side of one call to `step` or `run`."""
+"""`Scope`: the private, mutable side of one call to `step` or `run`."""
 
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal
 
-from ..limits.deadline import StopSignal, Watchdog
+from ..concurrency import threads
+from ..functions.context import Context
+from ..limits.deadline import Overdue, StopSignal, Watchdog
 from ..limits.ledger import Ledger
-from ..values.batch import Slot
-from ..values.errors import ContractError
-from ..values.event import UserMessage
+from ..middleware import Step
+from ..values.errors import ToolError
+from ..values.event import Observer
 from ..values.message import ToolCall
 from ..values.model import Reply, Request
-from ..values.path import Exchange
-from ..values.run import Run
-from .observers import Observer, Observers
+from ..values.run import RESTING, Run
+from .model_calls import ModelCalls
+from .observers import Observers
+from .tool_calls import ToolCalls, valid_arguments
 
 if TYPE_CHECKING:
     from ..agent import Agent
-    from .step import Step
-    from .text_stream import Narration
 
 
 class Scope:
-    """Keeps what must outlive the work that produced it: usage, results and the newest run.
+    """Keeps the run, and what must outlive the work that produced it.
 
-    They are folded into the `Run` at each hook's boundary. So a middleware that drops a run, or
-    is cancelled while it holds one, loses no billed token and no finished call.
+    Runs are frozen values, which a middleware can drop, or hold while it is cancelled. So billed
+    tokens are kept by `model_calls` and finished results by `tool_calls`, and both are put into
+    the run each time that it passes from one hook to another.
     """
 
     def __init__(
@@ -38,107 +42,104 @@ class Scope:
         stop: StopSignal | None,
         parent: Step | None,
     ) -> None:
-        outer = parent._scope if parent else None
-        self.loop: asyncio.AbstractEventLoop = asyncio.get_running_loop()
-        if outer and outer.loop is not self.loop:
+        outer = scope_of(parent) if parent else None
+        self._loop: asyncio.AbstractEventLoop = asyncio.get_running_loop()
+        if outer and outer._loop is not self._loop:
             raise ValueError("parent= needs the parent's event loop; await arun in an async tool")
-        self.agent = agent
-        self.deps = deps
-        self.committed = run
-        self.run = run
-        self.slots: dict[str, Slot] = {}
-        self.worked = False
-        self.begun: dict[str, ToolCall] = {}
-        self.returned: dict[str, str] = {}
-        self.exchanges: tuple[Exchange, ...] = ()
-        self.asked = "", 0
-        self.answered: tuple[Request, Reply] | None = None
-        self.narration: Narration | None = None
-        self.now = agent.clock.now
-        self.origin = self.now() - run.elapsed
-        self._announced = len(run.messages) if run.path else run.goal_index
+        self.agent, self.program, self.hooks, self.deps = agent, agent.program, agent._hooks, deps
+        self.now: Callable[[], float] = agent.clock.now
+        self._began = self.now() - run.elapsed
 
-        above = (parent._scope.ledger, parent.bounds) if parent else None
-        self.ledger: Ledger = Ledger(run, agent.bounds, above)
-        self.watchdog: Watchdog = Watchdog(agent.clock, stop)
+        self.committed = run
+        """The run as the last transition left it."""
+        self.newest = run
+        """The run as it last passed between two hooks."""
+        self.work_has_begun = False
+        """Whether this transition has reached its state's work. After that it cannot pause."""
+
+        above = (outer.model_calls.ledger, parent.bounds) if outer and parent else None
+        self.model_calls: ModelCalls = ModelCalls(
+            agent.model, Ledger(run, agent.bounds, above), run
+        )
+        self.tool_calls = ToolCalls()
+        self.observers: Observers = Observers(
+            agent, self.hooks, run, observers, outer.observers if outer else None
+        )
+        self.watchdog = Watchdog(agent.clock, stop)
         if seconds := agent.bounds.get("seconds"):
-            self.watchdog.tighten(self.origin + seconds.limit, seconds.reached())
+            self.watchdog.tighten(self._began + seconds.limit, seconds.reached())
         if parent:
             self.watchdog.tighten_to_parent(parent.time_left)
-        own = [*agent._onion.observers, *observers]
-        self.observers: Observers = Observers(agent, own, outer.observers if outer else None)
 
-    @property
-    def elapsed(self) -> float:
-        return self.now() - self.origin
+    def new_step(self) -> Step:
+        """The step for the next transition."""
+        agent, run = self.agent, self.committed
+        return Step(self, run.state, run, agent.model, self.watchdog.deadline, agent.bounds)
 
-    def fold(self, run: Run) -> Run:
-        """`run` with the ledger's totals, and with the calls that have started or ended."""
-        ledger = self.ledger
-        if run.usage is not ledger.usage:
-            run = run.replace(usage=ledger.usage, cost=ledger.cost, gauges=ledger.gauges)
-        if self.slots:
-            for slot in run.batch:
-                if slot.result is None and self.slots.get(slot.call.id, slot) is not slot:
-                    batch = [s if s.result else self.slots.get(s.call.id, s) for s in run.batch]
-                    return run.replace(batch=tuple(batch))
-        return run
+    def with_progress(self, run: Run) -> Run:
+        """`run` with all that has been spent, and with the calls that have started or ended."""
+        return self.tool_calls.with_results(self.model_calls.with_usage(run))
 
-    def keep(self, run: Run) -> Run:
-        """Make `run` the newest, as it crosses a boundary between two hooks."""
-        if self.watchdog.gave_up:
-            self.watchdog.leave_if_given_up()
-        if self.slots or run.usage is not self.ledger.usage:
-            run = self.fold(run)
-        self.run = run
-        return run
-
-    def check_change(self, run: Run, who: str) -> None:
-        """Refuse a change that would make the diagram or a limit untrue."""
-        if self.watchdog.gave_up:
-            self.watchdog.leave_if_given_up()
-        before = self.committed
-        if run.state != before.state:
-            raise ContractError(f"{who} set the run's state; set an outcome, such as run.halt()")
-        if run.turns != before.turns and (run.turns < before.turns or run.state != "call_model"):
-            raise ContractError(f"{who} changed the count of turns, which only call_model raises")
-        if run.messages is not before.messages and not run.messages.starts_with(before.messages):
-            raise ContractError(
-                f"{who} rewrote the history, which is append-only; to change what the model "
-                "sees, edit run.request"
-            )
+    def update(self, run: Run) -> Run:
+        """Make `run`, with the progress since, the newest run."""
+        self.watchdog.leave_if_given_up()
+        self.newest = self.with_progress(run)
+        return self.newest
 
     def commit(self, run: Run) -> Run:
-        self.committed = self.run = run
-        self.worked, self.exchanges = False, ()
-        if self.slots:
-            self.slots, self.returned = {}, {}
+        """Make `run` the committed run, and get ready for the next transition."""
+        self.committed = self.newest = run
+        self.work_has_begun = False
+        self.model_calls.end_transition()
+        self.tool_calls.end_transition()
         return run
-
-    def has_result(self, call: ToolCall) -> bool:
-        slot = self.slots.get(call.id)
-        return slot is not None and slot.result is not None
 
     def last_good(self) -> Run:
-        """The last committed run, with what was spent and finished since. It can be stepped."""
-        run = self.committed
-        if run.finished or run.state == "paused":
-            return run
-        return self.fold(run).replace(elapsed=self.elapsed)
+        """The committed run, with what was spent and finished since. It can be stepped again."""
+        if self.committed.state in RESTING:
+            return self.committed
+        return self.with_progress(self.committed).replace(elapsed=self.elapsed())
+
+    # The rest is what a `Step` asks of the engine, and is documented there.
+
+    def elapsed(self) -> float:
+        return self.now() - self._began
 
     def snapshot(self) -> Run:
-        run = self.ledger.charged_for_calls_in_flight(self.last_good())
-        if begun := self.begun:
-            batch = [
-                Slot(begun[s.call.id], started=True) if s.is_open and s.call.id in begun else s
-                for s in run.batch
-            ]
-            run = run.replace(batch=tuple(batch))
-        return run
+        run = self.model_calls.ledger.charged_for_calls_in_flight(self.last_good())
+        return self.tool_calls.with_announced_as_started(run)
 
-    def announce_user_messages(self, run: Run) -> None:
-        if self.observers.listening:
-            for index in range(self._announced, len(run.messages)):
-                if run.messages[index].role == "user":
-                    self.observers.post(UserMessage, run, run.messages[index])
-            self._announced = len(run.messages)
+    def estimate(self, step: Step, request: Request) -> int:
+        return self.model_calls.forecast(step, request).input_tokens
+
+    def why_not(self, step: Step, call: ToolCall) -> str | None:
+        try:
+            valid_arguments(call, self.program.tools, step.run.request)
+        except ToolError as error:
+            return str(error)
+        return None
+
+    def ask(self, step: Step, request: Request) -> Awaitable[Reply]:
+        return self.hooks.ask(step, request)
+
+    async def sleep(self, seconds: float, deadline: float) -> None:
+        with suppress(Overdue):
+            await self.watchdog.interruptibly(lambda: self.agent.clock.sleep(seconds), deadline)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
+        return self.watchdog.interruptibly(lambda: threads.call(function, *arguments))
+
+
+def scope_of(step: Step) -> Scope:
+    return step._scope  # type: ignore[return-value]
+
+
+def step_of(context: Context[Any]) -> Step | None:
+    """The step that a tool was called in. A tool that was called outside any run has none."""
+    return context._step  # type: ignore[return-value]
+
+
+def deadline_for(step: Step, quantity: Literal["model_seconds", "tool_seconds"]) -> float:
+    """The deadline of a model call or tool call that starts now."""
+    bound = step.bounds.get(quantity)
+    return min(step.deadline, step.now + bound.limit) if bound else step.deadline

@@ -7,24 +7,24 @@ from collections.abc import AsyncGenerator, Callable
 
 from ..concurrency.tasks import spawn
 from ..values.errors import attach_run
-from ..values.event import Event
+from ..values.event import Event, Observer
 from .loop import drive
-from .observers import Observer
 from .scope import Scope
 
 
 async def stream(open_scope: Callable[[Observer], Scope]) -> AsyncGenerator[Event, None]:
-    """Yield each event. The run waits for the reader, so nothing happens behind its back."""
+    """Yield each event. The run waits until the reader has come back for the next one."""
+    # Each event comes with a flag that the reader sets when it has handled it. None is the end.
     queue: asyncio.Queue[tuple[Event, asyncio.Event] | None] = asyncio.Queue()
-    reading = True
+    is_reading = True
 
     async def hand_over(event: Event) -> None:
-        if reading:
-            taken = asyncio.Event()
-            queue.put_nowait((event, taken))
-            await taken.wait()
+        if is_reading:
+            handled = asyncio.Event()
+            queue.put_nowait((event, handled))
+            await handled.wait()
 
-    def finish(_: object) -> None:
+    def end_the_queue(_: object) -> None:
         # After a timeout, the last events may still be held up behind a slow observer.
         for event in scope.observers.withdraw(hand_over):
             queue.put_nowait((event, asyncio.Event()))
@@ -32,21 +32,22 @@ async def stream(open_scope: Callable[[Observer], Scope]) -> AsyncGenerator[Even
 
     scope = open_scope(hand_over)
     task = spawn(drive(scope))
-    task.add_done_callback(finish)
+    task.add_done_callback(end_the_queue)
     item = None
     try:
         try:
             while item := await queue.get():
-                event, taken = item
+                event, handled = item
                 yield event
-                taken.set()
+                handled.set()
         finally:
-            reading = False
+            # The reader may have left early. Stop the run, and release it from every wait.
+            is_reading = False
             if not task.done():
                 scope.watchdog.interrupt()
-            for left in (item, *(queue.get_nowait() for _ in range(queue.qsize()))):
-                if left:
-                    left[1].set()
+            for unread in (item, *(queue.get_nowait() for _ in range(queue.qsize()))):
+                if unread:
+                    unread[1].set()
             await asyncio.wait([task])
     except asyncio.CancelledError as error:
         attach_run(error, scope.last_good())

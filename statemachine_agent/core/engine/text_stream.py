@@ -2,52 +2,43 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
+from ..limits.deadline import Watchdog
 from ..values.event import TextDelta, TextDiscarded
-from ..values.model import Reply, Request
-from .asking import ask
-
-if TYPE_CHECKING:
-    from .scope import Scope
-    from .step import Step
+from ..values.run import Run
+from .observers import Observers
 
 
-async def ask_aloud(step: Step, request: Request, is_turn: bool) -> Reply:
-    scope, text = step._scope, ""
-    scope.narration = narration = Narration(scope)
-    try:
-        reply = await ask(step, request.replace(on_text=narration.add), is_turn)
-        text = reply.text
-        return reply
-    finally:
-        narration.close(text)
-
-
-class Narration:
+class TextStream:
     """Whatever retries and middleware do, the deltas since the last discard add up to the reply."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-        self._told: list[str] = []
+    def __init__(self, observers: Observers, watchdog: Watchdog, newest: Callable[[], Run]) -> None:
+        self._observers, self._watchdog, self._newest = observers, watchdog, newest
+        self._shown: list[str] = []
+        self._is_closed = False
 
     async def add(self, text: str) -> None:
-        if text and self._scope.narration is self and not self._scope.watchdog.gave_up:
-            self._told.append(text)
-            self._scope.observers.post(TextDelta, self._scope.run, text)
-            await self._scope.observers.deliver()
+        """Show the next piece. A model that was abandoned may still call this, to no effect."""
+        if text and not self._is_closed and not self._watchdog.gave_up:
+            self._shown.append(text)
+            self._observers.post(TextDelta, self._newest(), text)
+            await self._observers.deliver()
 
     def discard(self) -> None:
-        if self._told:
-            self._told = []
-            self._scope.observers.post(TextDiscarded, self._scope.run)
+        """Take back what was shown, because its attempt failed or its reply was replaced."""
+        if self._shown and not self._is_closed:
+            self._shown = []
+            self._observers.post(TextDiscarded, self._newest())
 
     def close(self, text: str) -> None:
-        """`text` is what the history gets. A model that does not stream has it told here, whole."""
-        self._scope.narration = None
-        if self._scope.watchdog.gave_up:
-            return  # The run has ended, and its last event is out.
-        if not text.startswith("".join(self._told)):
-            self.discard()
-        if rest := text[sum(map(len, self._told)) :]:
-            self._scope.observers.post(TextDelta, self._scope.run, rest)
+        """Make what was shown equal `text`, which is what the history gets.
+
+        The reply of a model that does not stream is shown here, in one piece.
+        """
+        if not self._watchdog.gave_up:  # Or else the run has ended, and sent its last event.
+            if not text.startswith("".join(self._shown)):
+                self.discard()
+            if rest := text[sum(map(len, self._shown)) :]:
+                self._observers.post(TextDelta, self._newest(), rest)
+        self._is_closed = True

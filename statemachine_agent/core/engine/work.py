@@ -1,19 +1,27 @@
-"""The work of each state, at the centre of its middleware."""
+"""The work of each standard state, which runs at the centre of its middleware."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from ..machine.table import State
+from ..middleware import Next, Step
 from ..values.message import Message
 from ..values.run import Run
 from .asking import ask
 from .dispatching import run_open_calls
-from .text_stream import ask_aloud
-
-if TYPE_CHECKING:
-    from .step import Step
+from .scope import scope_of
 
 EMPTY_REMINDER = "Your reply was empty. Call a tool, or give your answer."
+
+
+def work_of(state: State) -> Next:
+    """A custom state's own work; or for a standard state, the work that the table says it does."""
+    if state.work:
+        return state.work
+    if state.builds_request:
+        return assemble
+    if state.counts_turn:
+        return call_model
+    return dispatch if state.runs_tools else check_controls
 
 
 async def assemble(step: Step) -> Run:
@@ -21,7 +29,7 @@ async def assemble(step: Step) -> Run:
     run, messages = step.run, step.run.messages
     if run.feedback:
         messages = messages.plus(*(Message("user", text) for text in run.feedback))
-    request = step.agent._request(messages)
+    request = scope_of(step).program.request(messages)
     return run.replace(messages=messages, request=request, reply=None, proposal=None, feedback=())
 
 
@@ -31,8 +39,10 @@ async def call_model(step: Step) -> Run:
     # Refused here as well as by its middleware, so that no route or order gets past the bound.
     if (turns := step.bounds.get("turns")) and run.turns >= turns.limit:
         raise turns.reached()
-    reply = await (ask_aloud if step._scope.observers.listening else ask)(step, request, True)
-    run = (run if run.request is request else run.replace(request=request)).with_reply(reply)
+    reply = await ask(step, request, is_turn=True)
+    if run.request is not request:  # A custom edge led here without `assemble`.
+        run = run.replace(request=request)
+    run = run.with_reply(reply)
     if reply.stop == "length" and reply.capped_by:
         return run.halt(reply.capped_by, "The budget ran out in the middle of a reply.")
     return run
@@ -59,10 +69,21 @@ async def dispatch(step: Step) -> Run:
 
 
 async def check_controls(step: Step) -> Run:
-    """Nothing: this is where middleware judge the answer, and limits look at the totals."""
+    """Do nothing. This is where middleware judge the answer, and limits look at the totals."""
     return step.run
 
 
 async def resume(step: Step) -> Run:
     """Lift the pause. The table then leads back to the state that the run left."""
     return step.run.replace(paused=False, detail=None)
+
+
+async def go_on(step: Step) -> Run:
+    """Stand for work that a reopened run did before it halted, so that the table routes it on.
+
+    A reply that the halt kept from being dispatched is no answer, and is marked so.
+    """
+    run = step.run
+    if run.reply and scope_of(step).program.transitions[run.state].state.counts_turn:
+        return run.replace(reply=run.reply.replace(stop="continue"))
+    return run

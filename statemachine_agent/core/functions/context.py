@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
 from ..values.message import ToolCall
 from ..values.run import Run
 
-if TYPE_CHECKING:
-    from ..engine.step import Step
-
 Deps = TypeVar("Deps")
 
 
+class _HasDeadline(Protocol):
+    @property
+    def time_left(self) -> float: ...
+
+
 class Context(Struct, Generic[Deps], frozen=True, repr_omit_defaults=True):
-    """Annotate a tool's parameter `Context` or `Context[YourDeps]`. The model never sees it."""
+    """What a tool is told about the run that calls it.
+
+    Annotate one of a tool's parameters as `Context` or `Context[YourDeps]`, and it is filled in
+    for each call. The model never sees that parameter.
+    """
 
     run: Run
+    """The run, as it stood when the call began."""
     call: ToolCall
+    """The call that the tool is answering."""
     deps: Deps
-    _step: Step | None = None
+    """What the caller of the run passed as `deps=`."""
+    _step: _HasDeadline | None = None
+    """The `Step` that the call is part of, which the engine needs to run a sub-agent under it."""
 
     @property
     def time_left(self) -> float:
-        """Seconds until this call's deadline; infinite if it has none."""
+        """The seconds until this call's deadline; infinite if it has none."""
         return self._step.time_left if self._step else math.inf

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class SubAgent(Tool[..., Any]):
+    """The tool that `Agent.as_tool` makes. It runs `agent` on a task, under the calling run."""
+
     def __init__(self, agent: Agent, name: str, description: str) -> None:
         self.agent = agent
         super().__init__(self._delegate, name=name, description=description)
@@ -40,5 +42,5 @@ class SubAgent(Tool[..., Any]):
         )
 
     async def _run(self, arguments: dict[str, Any], context: Context[Any]) -> Output:
-        """Not as other tools do: a bug in its middleware or its model must propagate."""
+        """Unlike a function's exception, a bug in the agent's middleware or model propagates."""
         return Output(await self._delegate(context, **arguments))

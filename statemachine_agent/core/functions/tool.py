@@ -22,9 +22,11 @@ from typing import (
 
 from ..printable import head_and_tail
 from ..settings import check_options
-from ..values.arguments import parse_arguments
+from ..values.arguments import decode_arguments, parse_arguments
 from ..values.errors import ToolError
+from ..values.message import ToolCall
 from ..values.model import ToolSchema
+from ..values.run import Run
 from .context import Context
 from .execution import execute
 from .names import portable_name
@@ -40,8 +42,12 @@ _QUICK = 0.0005
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keywords that `Tool` and `tool` take."""
+
     name: str
+    """What the model calls it; by default, the function's name."""
     description: str
+    """What the model is told about it; by default, the function's docstring."""
     schema: dict[str, Any]
     """A JSON Schema for the arguments. They then reach the function as plain JSON values."""
     alone: bool
@@ -55,10 +61,24 @@ class ToolOptions(TypedDict, total=False):
 
 
 class Tool(Generic[P, R]):
-    """A function with a name, a description and a schema. It can still be called directly."""
+    """A function that a model can call, with a name, a description and a schema.
+
+    It can still be called directly, as the function was.
+
+    Args:
+        function: A function, sync or async. Its annotations and docstring give the schema.
+        **options: `name` and `description`, in place of the function's own. `schema`, a JSON
+            Schema in place of the annotations. `alone`, to run with no other call of the same
+            reply. `repeatable`, if it is safe to run a call twice. `isolated`, to run each call in
+            a new process that a deadline can kill. `control`, if it steers the loop as `done` does.
+
+    Raises:
+        TypeError: A parameter has no annotation, or one that JSON cannot express.
+        ValueError: The name or the schema is not valid.
+    """
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
-        # Here, so that a program which only reads runs or draws them does not pay for these.
+        # Imported late, so that a program which only reads or draws runs starts sooner.
         import jsonschema_rs
 
         from .signature import Signature
@@ -70,12 +90,18 @@ class Tool(Generic[P, R]):
             )
         check_options("a tool", options, ToolOptions)
         self.function = function
+        """The function that it calls."""
         self._signature = signature = Signature(function)
         self.name = options.get("name", signature.name)
+        """What the model calls it."""
         self.alone = options.get("alone", False)
+        """Whether it never runs at the same time as another call of the same reply."""
         self.repeatable = options.get("repeatable", False)
+        """Whether it is safe to run a call twice."""
         self.isolated = options.get("isolated", False)
+        """Whether each call runs in a process of its own."""
         self.control = options.get("control", False)
+        """Whether it steers the loop. If so it runs last, and limits on calls leave it alone."""
         if self.name != portable_name(self.name):
             raise ValueError(
                 f"tool {self.name!r}: vendors take names of up to 64 letters, digits, '_' and "
@@ -95,13 +121,14 @@ class Tool(Generic[P, R]):
             raise ValueError(f"tool {self.name!r}: its schema is not valid: {problem}") from None
         description = options.get("description", signature.description)
         self.schema = ToolSchema(self.name, description, parameters)
+        """What the model is told about it."""
         self._is_async = inspect.iscoroutinefunction(function)
         self._was_quick = False
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    if TYPE_CHECKING:  # What `_Method` does.
+    if TYPE_CHECKING:  # This tells type checkers how `_Method` binds a tool to an instance.
 
         @overload
         def __get__(self, instance: None, owner: type) -> Self: ...
@@ -115,7 +142,17 @@ class Tool(Generic[P, R]):
         return f"<Tool {self.name}>"
 
     def validate(self, arguments: object) -> dict[str, Any]:
-        """The arguments as the function takes them, or a `ToolError` that the model can act on."""
+        """Check the arguments of a call, without running it.
+
+        Args:
+            arguments: A dict, or its JSON text.
+
+        Returns:
+            The arguments, converted to the types that the function takes.
+
+        Raises:
+            ToolError: They are invalid. Its message says where, in words that a model can act on.
+        """
         try:
             decoded = parse_arguments(arguments)
             if self._validator.is_valid(decoded):
@@ -124,6 +161,23 @@ class Tool(Generic[P, R]):
         except Exception as error:  # The user's own classes and validators run here.
             raise self._invalid(_short(str(error), 1000)) from error
         raise self._invalid("; ".join(problems))
+
+    async def ainvoke(self, arguments: object = None, *, deps: Any = None) -> str:
+        """Validate and run one call, outside any run.
+
+        Args:
+            arguments: A dict, or its JSON text.
+            deps: What the function gets as `context.deps`.
+
+        Returns:
+            The result, as the text that a model would get.
+
+        Raises:
+            ToolError: The arguments are invalid, or the function failed.
+        """
+        valid = self.validate(arguments)
+        call = ToolCall("call", self.name, decode_arguments(arguments))
+        return (await self._run(valid, Context(Run(), call, deps))).text
 
     def _problems(self, arguments: dict[str, Any]) -> Iterator[str]:
         errors = self._validator.iter_errors(arguments)
@@ -179,7 +233,21 @@ def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool, as `@tool`, `@tool(alone=True)` or `tool(function, name="add")`.
 
-    An agent takes plain functions too, so this is needed only to set options.
+    An agent takes plain functions too, so this is needed only to set options. It works on methods.
+
+    Args:
+        function: A function, sync or async. Its annotations and docstring give the schema.
+        **options: `name` and `description`, in place of the function's own. `schema`, a JSON
+            Schema in place of the annotations. `alone`, to run with no other call of the same
+            reply. `repeatable`, if it is safe to run a call twice. `isolated`, to run each call in
+            a new process that a deadline can kill. `control`, if it steers the loop as `done` does.
+
+    Returns:
+        The `Tool`; or, without a function, a decorator that makes one.
+
+    Raises:
+        TypeError: A parameter has no annotation, or one that JSON cannot express.
+        ValueError: The name or the schema is not valid.
     """
     if function is None:
         return lambda function: tool(function, **options)

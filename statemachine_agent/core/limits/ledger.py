@@ -20,30 +20,34 @@ SHORTEST_REPLY = 16
 
 
 @attrs.define(eq=False)
-class Hold:
-    """A reservation for one call."""
+class Reservation:
+    """What one model call may spend, set aside until it is known what it did spend."""
 
     ledger: Ledger
+    """That of the run which makes the call."""
     model: Model
-    input_tokens: int
+    most_input: int
+    """The input tokens that are set aside. This may be a wide margin above `expected_input`."""
+    expected_input: int
     cap: int
+    """The most tokens that the reply may have."""
     capped_by: str | None
-    expected: int = 0
-    """The best figure for its input; `input_tokens` may be a wide margin above that."""
+    """The halt reason of the budget that lowered the cap, if one did."""
     is_sent: bool = False
 
     @property
-    def if_lost(self) -> Usage:
-        return Usage(self.expected, estimated_tokens=self.expected)
+    def cost_if_lost(self) -> Usage:
+        """What the call is charged if it was sent and never came back."""
+        return Usage(self.expected_input, estimated_tokens=self.expected_input)
 
     @property
-    def owed(self) -> Usage:
-        """What the call costs if it is cancelled now."""
-        return self.if_lost if self.is_sent else Usage()
+    def cost_if_cancelled(self) -> Usage:
+        """What the call is charged if it is cancelled now."""
+        return self.cost_if_lost if self.is_sent else Usage()
 
 
-def _room(budget: Bound, model: Model, input_tokens: int, left: float) -> float:
-    """The longest reply that `left` pays for, after the input."""
+def longest_reply(budget: Bound, model: Model, input_tokens: int, left: float) -> float:
+    """The most output tokens that `left` of the budget pays for, after the input."""
     if budget.price is None:
         return left - input_tokens
     base = budget.worst_case(model, input_tokens, 0)
@@ -54,84 +58,99 @@ def _room(budget: Bound, model: Model, input_tokens: int, left: float) -> float:
 
 
 class Ledger:
-    """One run's totals. A sub-agent's calls are also posted to the ledgers above it."""
+    """One run's totals. A sub-agent's calls are also entered in the ledgers above it."""
 
     def __init__(self, run: Run, bounds: Bounds, parent: tuple[Ledger, Bounds] | None) -> None:
-        self.usage, self.cost, self.gauges = run.usage, run.cost, run.gauges
+        self.usage, self.cost = run.usage, run.cost
+        self.reservations: set[Reservation] = set()
+        """Those of this run's calls that are under way, and of its sub-agents'."""
+        self.above: list[tuple[Ledger, Bounds]] = [parent, *parent[0].above] if parent else []
+        """The ledger of each run above this one, with the bounds that it set for its sub-agent."""
+        self.waiters: list[asyncio.Future[None]] = parent[0].waiters if parent else []
+        """The calls that wait for a settlement. A whole tree of runs shares this list."""
         self._price = bounds["dollars"].price if "dollars" in bounds else None
-        self._above: list[tuple[Ledger, Bounds]] = [parent, *parent[0]._above] if parent else []
-        self._holds: set[Hold] = set()
-        self._waiters: list[asyncio.Future[None]] = parent[0]._waiters if parent else []
-
-    def _chain(self) -> list[Ledger]:
-        return [self, *(ledger for ledger, _ in self._above)] if self._above else [self]
-
-    def _balances(self, own: Bounds) -> Iterator[tuple[Bound, float, float]]:
-        """Each budget that applies, what is left of it, and how much of that is reserved."""
-        for ledger, bounds in ((self, own), *self._above):
-            for quantity, spent in ("tokens", ledger.usage.total_tokens), ("dollars", ledger.cost):
-                if budget := bounds.get(quantity):
-                    held = 0.0
-                    for hold in ledger._holds:
-                        held += budget.worst_case(hold.model, hold.input_tokens, hold.cap)
-                    yield budget, budget.limit - spent, held
 
     def covers(self, bounds: Bounds, model: Model, input_tokens: int, cap: int) -> bool:
         """Whether a call of this size fits now, with its cap as it is."""
         return all(
-            _room(budget, model, input_tokens, left - held) >= cap
-            for budget, left, held in self._balances(bounds)
+            longest_reply(budget, model, input_tokens, left - reserved) >= cap
+            for budget, left, reserved in self._balances(bounds)
         )
 
-    def reserve(self, bounds: Bounds, model: Model, input_tokens: int, cap: int) -> Hold | None:
-        """Lower the cap to what the budgets allow, and hold that much.
+    def reserve(
+        self, bounds: Bounds, model: Model, most_input: int, expected_input: int, cap: int
+    ) -> Reservation | None:
+        """Lower the cap to what the budgets allow, and set that much aside.
 
-        Returns None if only other calls' reservations are in the way, and raises if the budget
-        itself is.
+        Returns None if only other calls' reservations are in the way, and raises `LimitReached` if
+        a budget itself is.
         """
-        capped_by, free, shortest = None, math.inf, min(cap, SHORTEST_REPLY)
-        for budget, left, held in self._balances(bounds):
-            room = _room(budget, model, input_tokens, left)
+        capped_by, unreserved_room, shortest = None, math.inf, min(cap, SHORTEST_REPLY)
+        for budget, left, reserved in self._balances(bounds):
+            room = longest_reply(budget, model, most_input, left)
             if room < shortest:
                 raise LimitReached(
                     budget.reason,
                     f"Too little is left of the budget of {budget} for another model call, "
-                    f"whose input alone is about {input_tokens:,} tokens.",
+                    f"whose input alone is about {most_input:,} tokens.",
                 )
             if room < cap:
                 cap, capped_by = int(room), budget.reason
-            if held:
-                free = min(free, _room(budget, model, input_tokens, left - held))
-        if free < cap:
+            if reserved:
+                room_now = longest_reply(budget, model, most_input, left - reserved)
+                unreserved_room = min(unreserved_room, room_now)
+        if unreserved_room < cap:
             return None
-        hold = Hold(self, model, input_tokens, cap, capped_by)
-        for ledger in self._chain():
-            ledger._holds.add(hold)
-        return hold
+        reservation = Reservation(self, model, most_input, expected_input, cap, capped_by)
+        for ledger in self._with_those_above():
+            ledger.reservations.add(reservation)
+        return reservation
 
     def next_settlement(self) -> asyncio.Future[None]:
-        self._waiters.append(asyncio.get_running_loop().create_future())
-        return self._waiters[-1]
+        """A future that is done when any call of this tree of runs has settled."""
+        self.waiters.append(asyncio.get_running_loop().create_future())
+        return self.waiters[-1]
 
-    def settle(self, hold: Hold, usage: Usage) -> None:
+    def settle(self, reservation: Reservation, usage: Usage) -> None:
         """Replace a reservation with the real usage. Only the first settlement counts."""
-        for ledger in self._chain():
-            if hold in ledger._holds:
-                ledger._holds.remove(hold)
-                ledger.usage += usage
-                if ledger._price:
-                    ledger.cost += ledger._price(hold.model, usage)
-        while self._waiters:
-            if not (waiter := self._waiters.pop(0)).done():
+        for ledger in self._with_those_above():
+            if reservation in ledger.reservations:
+                ledger.reservations.remove(reservation)
+                ledger.add(usage, ledger.cost + ledger.price(reservation.model, usage))
+        while self.waiters:
+            if not (waiter := self.waiters.pop(0)).done():
                 waiter.set_result(None)
 
+    def settle_abandoned(self) -> None:
+        """Charge the calls that are still under way, as cancelled ones."""
+        for reservation in list(self.reservations):
+            reservation.ledger.settle(reservation, reservation.cost_if_cancelled)
+
+    def add(self, usage: Usage, cost_so_far: float) -> None:
+        """Add to the usage, and raise the cost to a new total."""
+        self.usage += usage
+        self.cost = max(self.cost, cost_so_far)
+
+    def price(self, model: Model, usage: Usage) -> float:
+        """The dollars for this usage; or 0, if the run has no budget to take prices from."""
+        return self._price(model, usage) if self._price else 0
+
     def charged_for_calls_in_flight(self, run: Run) -> Run:
-        for hold in self._holds:
-            cost = self._price(hold.model, hold.if_lost) if self._price else 0
-            run = run.replace(usage=run.usage + hold.if_lost, cost=run.cost + cost)
+        """`run` with the totals that it would have if the calls under way were lost."""
+        for each in self.reservations:
+            cost = self.price(each.model, each.cost_if_lost)
+            run = run.replace(usage=run.usage + each.cost_if_lost, cost=run.cost + cost)
         return run
 
-    def settle_abandoned(self) -> None:
-        """Charge the calls that are still in flight, as cancelled ones."""
-        for hold in list(self._holds):
-            hold.ledger.settle(hold, hold.owed)
+    def _with_those_above(self) -> list[Ledger]:
+        return [self, *(ledger for ledger, _ in self.above)] if self.above else [self]
+
+    def _balances(self, own: Bounds) -> Iterator[tuple[Bound, float, float]]:
+        """Each budget that applies, what is left of it, and how much of that is reserved."""
+        for ledger, bounds in ((self, own), *self.above):
+            for quantity, spent in ("tokens", ledger.usage.total_tokens), ("dollars", ledger.cost):
+                if budget := bounds.get(quantity):
+                    reserved = 0.0
+                    for each in ledger.reservations:
+                        reserved += budget.worst_case(each.model, each.most_input, each.cap)
+                    yield budget, budget.limit - spent, reserved

@@ -1,27 +1,40 @@
-"""Says whether an agent must end, from its table and its declarations alone."""
+"""Says whether an agent must end, from its program alone."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import attrs
 
-from ..agent import Agent
-from ..limits.step_limit import STEP_LIMIT, unlimited_cycles, what_limits
+from ..limits.step_limit import STEP_LIMIT
+from . import graph
+from .program import Program
 from .table import Table
 
-_NAMES = {"turns": "turns", "tokens": "tokens", "dollars": "", "seconds": "time"}
+if TYPE_CHECKING:
+    from ..agent import Agent
+
+# What a whole run can be bounded in, with the word for it in the list of what is unbounded.
+# Dollars have none, since a limit on tokens bounds them too.
+_QUANTITIES = {"turns": "turns", "tokens": "tokens", "dollars": "", "seconds": "time"}
 
 
 @attrs.frozen
 class CheckResult:
-    """It is true if there are no findings, so `assert check(agent)` works as a test."""
+    """What `check` found. It is true if there are no findings, so `assert check(agent)` is a test.
+
+    Its `repr` is the whole report.
+    """
 
     findings: tuple[str, ...]
+    """A sentence for each unreachable state, dead end, and cycle that nothing limits."""
     limits: dict[str, float]
     """The most that a run can use of "turns", "tokens", "dollars" and "seconds", where bounded."""
     worst_case: str
+    """The limits in words, followed by what is unbounded."""
     notes: tuple[str, ...]
+    """What is worth knowing but is no fault, such as a budget that rests on an estimate."""
 
     def __bool__(self) -> bool:
         return not self.findings
@@ -32,48 +45,49 @@ class CheckResult:
 
 
 def check(agent: Agent) -> CheckResult:
-    """Find unreachable states, dead ends and cycles that nothing limits. No model is called."""
-    bounds = [agent.bounds[name] for name in _NAMES if name in agent.bounds]
+    """Find unreachable states, dead ends, and cycles that nothing limits.
+
+    No model, tool or condition is called, so every edge is taken as possible.
+
+    Args:
+        agent: The agent to check.
+
+    Returns:
+        The findings, and the most that one run can use.
+    """
+    program = agent.program
+    bounds = [program.bounds[name] for name in _QUANTITIES if name in program.bounds]
     limits: dict[str, float] = {bound.quantity: bound.limit for bound in bounds}
-    unbounded = [word for name, word in _NAMES.items() if word and name not in limits]
+    unbounded = [word for name, word in _QUANTITIES.items() if word and name not in limits]
     parts = [f"at most {', '.join(map(str, bounds))}"] if bounds else []
     parts += [f"unbounded: {', '.join(unbounded)}"] if unbounded else []
     notes = []
-    models = agent.models()
-    if limits.keys() & {"tokens", "dollars"} and not all(
-        hasattr(m, "count_tokens") for m in models
-    ):
+    all_count = all(hasattr(model, "count_tokens") for model in agent.models())
+    if limits.keys() & {"tokens", "dollars"} and not all_count:
         notes.append("a model has no count_tokens, so the budget rests on an estimate of its input")
-    findings = (*_stranded(agent._table), *_unlimited(agent))
+    findings = (*_stranded_states(program.table), *_unlimited_cycles(program))
     return CheckResult(findings, limits, "; ".join(parts), tuple(notes))
 
 
-def _reach(start: str, pairs: Iterable[tuple[str, str]]) -> set[str]:
-    pairs, reached = list(pairs), {start}
-    while new := {dest for source, dest in pairs if source in reached} - reached:
-        reached |= new
-    return reached
-
-
-def _stranded(table: Table) -> Iterator[str]:
-    first = table.states[0].name
-    reached = _reach(first, ((edge.source, edge.dest) for edge in table.edges))
-    finishing = _reach("done", ((edge.dest, edge.source) for edge in table.edges))
+def _stranded_states(table: Table) -> Iterator[str]:
+    first, pairs = table.states[0].name, graph.pairs(table)
+    reached = graph.reachable(first, pairs)
+    finishing = graph.reachable("done", ((dest, source) for source, dest in pairs))
     for name in (state.name for state in table.states):
         exits = [edge for edge in table.edges if edge.source == name]
         if name not in reached:
             yield f"unreachable state: no way leads from {first} to {name}"
         elif not exits:
             yield f"dead end: no edge leaves {name}"
-        elif not any(edge.is_open for edge in exits):
+        elif not any(edge.is_always_open for edge in exits):
             yield f"dead end: every edge out of {name} has a condition; add one without when="
         elif name not in finishing:
             yield f"dead end: no way leads from {name} to done"
 
 
-def _unlimited(agent: Agent) -> Iterator[str]:
-    for cycle in unlimited_cycles(agent._table, agent.bounds):
+def _unlimited_cycles(program: Program) -> Iterator[str]:
+    for cycle, missing in graph.unlimited_cycles(program.table, program.bounds):
         yield (
             f"unlimited cycle: {' -> '.join([*cycle, cycle[0]])}; add a limit on "
-            f"{what_limits(cycle)} (until then, it is halted after {STEP_LIMIT} transitions)"
+            f"{missing} (until then, it is halted after {STEP_LIMIT} transitions)"
         )

@@ -7,15 +7,18 @@ from inspect import iscoroutinefunction
 
 import attrs
 
-from ..engine.step import Step
+from ..middleware import Step
 from ..settings import choices
-from ..values.run import Run
-from .table import LOOP, RESTING, Edge, State, Table, answered
+from ..values.run import RESTING, Run
+from .table import LOOP, Edge, State, Table, answered, no_answer
 
 
 @attrs.frozen(kw_only=True)
 class Machine:
-    """`Machine()` is the standard loop. Each method returns a changed copy."""
+    """The states and edges of an agent's loop, for `Agent(machine=...)`.
+
+    `Machine()` is the standard loop. Each method returns a changed copy, so calls can be chained.
+    """
 
     _states: tuple[State, ...] = attrs.field(default=LOOP.states, alias="_states")
     _added: tuple[Edge, ...] = attrs.field(default=(), alias="_added")
@@ -30,9 +33,21 @@ class Machine:
         halts: Iterable[str] = (),
         start: bool = False,
     ) -> Machine:
-        """Add a state whose `work(step)` returns the run. `asks` and `halts` are as on middleware.
+        """Add a working state. Lead runs into and out of it with `add_edge` or `redirect`.
 
-        With `start`, runs begin there.
+        Args:
+            name: A word such as "plan". The state's transition has the same name.
+            work: An async function that takes the step and returns the run.
+            asks: Whether `work` calls `step.ask`.
+            halts: The reasons that `work` can halt the run with.
+            start: Whether runs begin in this state.
+
+        Returns:
+            A machine that also has this state.
+
+        Raises:
+            ValueError: The name is taken, or is not a word.
+            TypeError: `work` is not an `async def`.
         """
         if not isinstance(name, str) or not name.isidentifier() or "__" in name:
             raise ValueError(
@@ -42,9 +57,8 @@ class Machine:
             raise ValueError(f"the name {name!r} is taken; give the state another")
         if not iscoroutinefunction(work):
             raise TypeError(f"state {name!r}: its work must be an `async def` that takes the step")
-        state = State(
-            name, work, asks, (halts,) if isinstance(halts, str) else tuple(sorted(halts))
-        )
+        reasons = (halts,) if isinstance(halts, str) else tuple(sorted(halts))
+        state = State(name, work, asks, reasons)
         return attrs.evolve(
             self, _states=(state, *self._states) if start else (*self._states, state)
         )
@@ -57,22 +71,44 @@ class Machine:
         *,
         label: str = "",
     ) -> Machine:
-        """Add an edge. Those with `when` are tried in the order added, before the standard ones.
+        """Add a way from one state to another.
 
-        One without is the way that is left, and replaces any such edge out of `source`. An edge
-        to "done" is open only to a run with a proposed answer.
+        Args:
+            source: A working state.
+            dest: A working state, or "done". Only a run with a proposed answer can go to "done".
+            when: A plain function of the run. Edges that have one are tried in the order added,
+                before the standard edges. An edge that has none is taken when no other is open,
+                and replaces the usual way out of `source`.
+            label: The edge's text in diagrams. By default it is the name of `when`.
+
+        Returns:
+            A machine that also has this edge.
+
+        Raises:
+            ValueError: The machine has no such state.
+            TypeError: `when` is async, or is not a function.
         """
         self._require(source, self._names)
         self._require(dest, [*self._names, "done"])
         if when is not None and (not callable(when) or iscoroutinefunction(when)):
             raise TypeError(f"edge {source} -> {dest}: when= takes a plain function of the run")
-        name = getattr(when, "__name__", "")
-        name = name.replace("_", " ").strip() if name.isidentifier() else "if its condition holds"
-        edge = Edge(source, dest, when, label or (name if when else "answer" * (dest == "done")))
+        edge = Edge(source, dest, when, label or _default_label(dest, when))
         return attrs.evolve(self, _added=(*self._added, edge))
 
     def redirect(self, source: str, dest: str, *, to: str) -> Machine:
-        """Lead the edge from `source` to `dest` into another state, under the same condition."""
+        """Lead an existing edge into another state, under the same condition.
+
+        Args:
+            source: The state that the edge leaves.
+            dest: The state that it leads to now.
+            to: The state that it should lead to, or "done".
+
+        Returns:
+            A machine with that edge changed.
+
+        Raises:
+            ValueError: The machine has no such edge or state.
+        """
         self._require(to, [*self._names, "done"])
         pairs = [f"{edge.source} -> {edge.dest}" for edge in (*self._added, *self._standard)]
         if (pair := f"{source} -> {dest}") not in pairs:
@@ -81,22 +117,26 @@ class Machine:
         def moved(edge: Edge) -> Edge:
             if (edge.source, edge.dest) != (source, dest):
                 return edge
-            return Edge(
-                source, to, answered(edge.guard) if dest == "done" else edge.guard, edge.label
-            )
+            condition = answered(edge.condition) if dest == "done" else edge.condition
+            return Edge(source, to, condition, edge.label)
 
         added, standard = tuple(map(moved, self._added)), tuple(map(moved, self._standard))
         return attrs.evolve(self, _added=added, _standard=standard)
 
-    def _table(self) -> Table:
+    @property
+    def table(self) -> Table:
+        """The `states`, and the `edges` in the order in which they are tried."""
         every = (*self._added, *self._standard)
-        last: dict[str, Edge] = {}
-        for edge in every:
-            if edge.guard is None and edge.dest == "done":
-                # A middleware can withdraw an answer in any state, so there must be a way on.
-                last[edge.source] = Edge(edge.source, "assemble", label="no answer")
-        last |= {edge.source: edge for edge in (*self._standard, *self._added) if edge.is_open}
-        return Table(self._states, (*(edge for edge in every if not edge.is_open), *last.values()))
+        conditional = [edge for edge in every if not edge.is_always_open]
+        # Each state has one last resort. A middleware can withdraw an answer in any state, so an
+        # edge to `done` needs one beside it. A standard edge replaces that, and an added one both.
+        last_resort = {
+            edge.source: no_answer(edge.source) for edge in conditional if edge.condition is None
+        }
+        for edge in (*self._standard, *self._added):
+            if edge.is_always_open:
+                last_resort[edge.source] = edge
+        return Table(self._states, (*conditional, *last_resort.values()))
 
     @property
     def _names(self) -> list[str]:
@@ -108,3 +148,10 @@ class Machine:
             raise ValueError(f"every state has its edge to {name!r}; {how}")
         if name not in names:
             raise ValueError(f"no state is named {name!r}; add it first, or {choices(name, names)}")
+
+
+def _default_label(dest: str, when: Callable[[Run], object] | None) -> str:
+    if when is None:
+        return "answer" if dest == "done" else ""
+    name = getattr(when, "__name__", "")
+    return name.replace("_", " ").strip() if name.isidentifier() else "if its condition holds"

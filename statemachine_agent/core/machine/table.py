@@ -5,48 +5,66 @@
        +----------------------------------------+      any working state -> halted, or paused
 
 A transition does the work of the state that it leaves, and has that state's name. Then the
-first edge whose guard holds picks the next state.
+first edge whose condition holds picks the next state.
+
+The rest of the core never asks what a working state is called. It reads what the state does.
 """
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 import attrs
 
-from ..engine import work
-from ..values.run import Run
+from ..middleware import Step
+from ..values.run import RESTING, Run
 
-if TYPE_CHECKING:
-    from ..engine.step import Step
-
-RESTING = ("done", "halted", "paused")
+Condition = Callable[[Run], object]
 
 
 @attrs.frozen
 class State:
-    """A working state: its work, whether that calls the model, and the halts that it can set."""
+    """A working state, and what it does."""
 
     name: str
-    work: Callable[[Step], Awaitable[Run]]
+    work: Callable[[Step], Awaitable[Run]] | None = None
+    """A custom state's work. For the four standard states, see `engine/work.py`."""
     asks: bool = False
+    """Whether its work calls a model."""
     halts: tuple[str, ...] = ()
+    """The reasons that its work can halt a run with."""
+    builds_request: bool = False
+    counts_turn: bool = False
+    """Whether it sends the request, and adds the reply to the history as a new turn."""
+    runs_tools: bool = False
+    starts_over_at: str | None = None
+    """Where a run that halted here before the work was done goes on, if not here."""
+
+    @property
+    def begins_turn(self) -> bool:
+        """Whether a run that comes here has left its last turn behind."""
+        return self.builds_request or self.counts_turn
+
+    @property
+    def may_have_open_calls(self) -> bool:
+        """Whether a run may come here with calls that have no result, which no model accepts."""
+        return not self.begins_turn
 
 
 @attrs.frozen
 class Edge:
-    """A way from one state to the next. One with no guard is always open, unless to `done`."""
+    """A way from one state to the next."""
 
     source: str
     dest: str
-    guard: Callable[[Run], object] | None = None
+    condition: Condition | None = None
     label: str = ""
 
     @property
-    def is_open(self) -> bool:
-        return self.guard is None and self.dest != "done"
+    def is_always_open(self) -> bool:
+        """An edge to `done` never is, since it needs a proposed answer."""
+        return self.condition is None and self.dest != "done"
 
 
 @attrs.frozen
@@ -56,6 +74,11 @@ class Table:
     states: tuple[State, ...]
     edges: tuple[Edge, ...]
 
+    @property
+    def names(self) -> list[str]:
+        """The names of all states, the resting ones last."""
+        return [*(state.name for state in self.states), *RESTING]
+
     def all_edges(self) -> Iterator[Edge]:
         """Every edge in the order tried. A halt or a pause comes before a state's own edges."""
         for state in self.states:
@@ -63,24 +86,27 @@ class Table:
             yield Edge(state.name, "paused", attrgetter("paused"))
             yield Edge("paused", state.name, _paused_at(state.name), "resume")
         for edge in self.edges:
-            # Nobody sets `done`. An answer is proposed, and wins if nothing has withdrawn it.
-            yield attrs.evolve(edge, guard=answered(edge.guard)) if edge.dest == "done" else edge
+            # No code sets `done`. An answer is proposed, and wins if nothing has withdrawn it.
+            is_answer = edge.dest == "done"
+            yield attrs.evolve(edge, condition=answered(edge.condition)) if is_answer else edge
 
 
-def _paused_at(state: str) -> Callable[[Run], bool]:
+def _paused_at(state: str) -> Condition:
     return lambda run: run.paused_at == state
 
 
-def answered(guard: Callable[[Run], object] | None) -> Callable[[Run], object]:
-    return lambda run: run.proposal is not None and (guard is None or guard(run))
+def answered(condition: Condition | None) -> Condition:
+    """The condition that the run has a proposed answer, and that `condition` holds as well."""
+    return lambda run: run.proposal is not None and (condition is None or condition(run))
 
 
 LOOP = Table(
     states=(
-        State("assemble", work.assemble),
-        State("call_model", work.call_model, asks=True),
-        State("dispatch", work.dispatch, halts=("refusal", "truncated", "empty_reply")),
-        State("check_controls", work.check_controls),
+        State("assemble", builds_request=True),
+        # An unanswered request is assembled again, since the agent that goes on may be another.
+        State("call_model", asks=True, counts_turn=True, starts_over_at="assemble"),
+        State("dispatch", halts=("refusal", "truncated", "empty_reply"), runs_tools=True),
+        State("check_controls"),
     ),
     edges=(
         Edge("assemble", "call_model"),
@@ -91,3 +117,8 @@ LOOP = Table(
         Edge("check_controls", "assemble", label="next turn"),
     ),
 )
+
+
+def no_answer(source: str) -> Edge:
+    """The way on for a run that could go to `done` from `source`, but has no answer."""
+    return Edge(source, "assemble", label="no answer")

@@ -11,7 +11,7 @@ from .message import Message, ToolCall
 from .model import Reply
 
 UNKNOWN = "Outcome unknown: {}. The call may have run; check before you repeat it."
-# A replay knows these three by their wording, so that is part of what saved runs rely on.
+# A replay recognises the next three in saved runs by their wording, so that must not change.
 DENIED = "Not run: permission was denied."
 NO_TIME = "Not run: no time was left for it."
 HALTED = "the run halted"
@@ -22,18 +22,22 @@ _UNUSABLE = {
 
 
 class Slot(Struct, frozen=True):
-    """One call of the open batch. `started` says that its tool was really entered."""
+    """One call of the newest reply, and how far it has got. `Run.batch` has one for each call."""
 
     call: ToolCall
+    """The call, with any edit that was made to its arguments."""
     started: bool = False
+    """Whether its tool was really entered."""
     result: Message | None = None
+    """Its result, once it has one."""
     pending: bool = False
-    """It waits for a person's decision."""
+    """Whether it waits for a person's decision."""
     allowed: ToolCall | None = None
-    """The call as a person allowed it."""
+    """The call as a person allowed it, if one did."""
 
     @property
     def is_open(self) -> bool:
+        """Whether it has yet to run, and nothing holds it back."""
         return self.result is None and not self.started and not self.pending
 
 
@@ -63,25 +67,24 @@ def close_batch(batch: Iterable[Slot], cause: str) -> list[Message]:
     ]
 
 
-Account = tuple[tuple[str, ...], tuple[str, ...], tuple[ToolCall, ...]]
-NOTHING_CLOSED: Account = (), (), ()
+Closed = tuple[tuple[str, ...], tuple[str, ...], tuple[ToolCall, ...]]
+"""What a `Hop` keeps of a batch that closed: its `unrun`, `edited` and `rewritten`."""
+NOTHING_CLOSED: Closed = (), (), ()
 
 
-def account(
-    batch: Iterable[Slot], asked: Iterable[ToolCall], returned: Mapping[str, str]
-) -> Account:
-    """What a `Hop` keeps of a batch that closes: its last three fields."""
-    unrun: tuple[str, ...] = ()
-    edited: tuple[str, ...] = ()
-    rewritten: tuple[ToolCall, ...] = ()
+def summarize_batch(
+    batch: Iterable[Slot], asked: Iterable[ToolCall], outputs: Mapping[str, str]
+) -> Closed:
+    """Compare a batch with the calls as the model `asked` for them, and with the tools' outputs."""
+    unrun, edited, rewritten = [], [], []
     for slot, call in zip(batch, asked, strict=False):
         if not slot.started:
-            unrun += (call.id,)
-        elif not slot.result or slot.result.content != returned.get(call.id):
-            edited += (call.id,)
+            unrun.append(call.id)
+        elif not slot.result or slot.result.content != outputs.get(call.id):
+            edited.append(call.id)
         if slot.call is not call and slot.call != call:
-            rewritten += (slot.call,)
-    return unrun, edited, rewritten
+            rewritten.append(slot.call)
+    return tuple(unrun), tuple(edited), tuple(rewritten)
 
 
 def close_history(history: Iterable[Message]) -> list[Message]:
@@ -108,6 +111,7 @@ def close_history(history: Iterable[Message]) -> list[Message]:
 
 
 def _with_unique_ids(calls: Sequence[ToolCall], position: int) -> Iterable[ToolCall]:
+    """The calls, with an id made up wherever a model left one out or used one twice."""
     if len(calls) == 1 and calls[0].id:
         return calls
     taken: set[str] = set()

@@ -1,4 +1,4 @@
-"""The exceptions that cross the machine's boundaries, apart from a model's own."""
+"""The exceptions that cross the machine's boundaries, apart from `ModelError`."""
 
 from __future__ import annotations
 
@@ -8,36 +8,52 @@ _LAST_RUN = "_statemachine_agent_run"
 
 
 class Halt(Exception):
-    """Raise it in any hook to halt the run. It is the way for a hook that returns no `Run`."""
+    """Raise it in any hook to halt the run. It is the way for a hook that returns no `Run`.
 
-    def __init__(self, reason: str, detail: str = "") -> None:
+    Args:
+        reason: A word such as "too_long", which the middleware declares in its `halts`.
+        detail: A sentence for a person.
+        retry_after: Set it if the only trouble is a wait of this many seconds, which would pass
+            the step's deadline. An outer middleware that set that deadline may then catch the halt.
+    """
+
+    def __init__(self, reason: str, detail: str = "", *, retry_after: float | None = None) -> None:
         super().__init__(reason, detail)
         self.reason = reason
+        """What becomes the run's `reason`."""
         self.detail = detail
-        self._declared = False
+        """What becomes the run's `detail`."""
+        self.retry_after = retry_after
+        """The seconds after which the work could have gone on, if waiting would help."""
+        self._is_checked = False  # Whether the engine has found its reason to be declared.
 
     def __str__(self) -> str:
         return self.detail or self.reason
 
 
 class LimitReached(Halt):
-    """The machine's own halt, for a declared bound or a stop."""
+    """The machine's own halt, for a bound or a stop. No hook has to declare it."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
-        self._declared = True
+        self._is_checked = True
 
 
 class ToolError(Exception):
-    """A call failed, and the model is sent this message as its result.
+    """A tool call failed, and the model is sent this message as its result.
 
     A tool raises it to word its own error. Any other exception from a tool rises through
     `wrap_tool` as a retryable `ToolError`, whose `__cause__` is that exception.
+
+    Args:
+        message: What the model is told.
+        retryable: Whether the same call might succeed if it were made again.
     """
 
     def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
         self.retryable = retryable
+        """Whether `ToolRetry` may make the call again."""
 
 
 class ContractError(RuntimeError):
@@ -45,7 +61,14 @@ class ContractError(RuntimeError):
 
 
 def last_run(error: BaseException) -> Run | None:
-    """The last good run, from an exception that came out of `run`, `step` or `stream`."""
+    """Recover the run from an exception, Ctrl-C or cancellation that ended it.
+
+    Args:
+        error: What came out of `Agent.run`, `step` or `stream`.
+
+    Returns:
+        The last good run, with all that it had spent and finished; or None if no run had begun.
+    """
     run: Run | None = error.__dict__.get(_LAST_RUN)
     if run is None and error.__cause__ is not None:
         # `asyncio.timeout` and `wait_for` raise their own error from the cancellation.
@@ -54,4 +77,5 @@ def last_run(error: BaseException) -> Run | None:
 
 
 def attach_run(error: BaseException, run: Run | None) -> None:
+    """Put the run on an exception, for `last_run` to find."""
     error.__dict__[_LAST_RUN] = run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -16,18 +17,26 @@ if TYPE_CHECKING:
 
 @attrs.frozen(slots=False)
 class Event:
-    """`run` is the newest run at that moment. `depth` is 0, or 1 and more in a sub-agent."""
+    """Something that has happened in a run. Each kind of event is a subclass."""
 
     run: Run
+    """The newest run at that moment."""
     agent: Agent = attrs.field(kw_only=True, repr=False, eq=False)
+    """The agent whose run it is."""
     depth: int = attrs.field(default=0, kw_only=True)
+    """0 in the run that was called, 1 in its sub-agents, and so on."""
+
+
+Observer = Callable[[Event], object]
+"""A function of one event. An async one is awaited before the run goes on."""
 
 
 @attrs.frozen(slots=False)
 class UserMessage(Event):
-    """The goal, or feedback from a middleware."""
+    """A message with the role of the user was added: the goal, or feedback from a middleware."""
 
     message: Message
+    """The message, as it stands in the history."""
 
 
 @attrs.frozen(slots=False)
@@ -35,7 +44,9 @@ class ModelCallStarted(Event):
     """One attempt is about to be sent. A retry is another attempt."""
 
     model: str
+    """The model's name."""
     request: Request
+    """What is sent, after every middleware and budget has edited it."""
 
 
 @attrs.frozen(slots=False)
@@ -43,6 +54,7 @@ class TextDelta(Event):
     """The next piece of the reply's text. A reply that was not streamed comes as one piece."""
 
     text: str
+    """The new piece."""
 
 
 @attrs.frozen(slots=False)
@@ -52,13 +64,18 @@ class TextDiscarded(Event):
 
 @attrs.frozen(slots=False)
 class ModelCallEnded(Event):
-    """An attempt gave a `reply` or an `error`. `usage` is what the run was charged for it."""
+    """One attempt at a model call has ended, with a reply or an error."""
 
     model: str
+    """The model's name."""
     reply: Reply | None
+    """What the model said, before any middleware has edited it; or None if it failed."""
     error: Exception | None
+    """The `ModelError` or `Halt` that ended the attempt, if one did."""
     usage: Usage
+    """What the run was charged for the attempt."""
     seconds: float
+    """How long the attempt took."""
 
 
 @attrs.frozen(slots=False)
@@ -66,19 +83,21 @@ class ToolCallStarted(Event):
     """A call is about to go through `wrap_tool` to its tool."""
 
     call: ToolCall
+    """The call, before any `wrap_tool` has edited it."""
 
 
 @attrs.frozen(slots=False)
 class ToolCallEnded(Event):
-    """A call has its result. Every call gets this event once, also one that never started.
-
-    `error` is the exception behind an error result, with its traceback.
-    """
+    """A call has its result. Every call gets this event once, even one that never started."""
 
     call: ToolCall
+    """The call."""
     result: Message
+    """What the model is told."""
     error: BaseException | None = None
+    """The exception behind an error result, with its traceback."""
     seconds: float = 0.0
+    """How long the call took."""
 
 
 @attrs.frozen(slots=False)
@@ -86,8 +105,11 @@ class Transitioned(Event):
     """A transition was committed, and `run` is its result."""
 
     source: str
+    """The state that the run left."""
     dest: str
+    """The state that it is in now."""
     seconds: float
+    """How long the transition took."""
 
 
 @attrs.frozen(slots=False)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 
-from ..machine.table import RESTING
 from .message import Message, ToolCall
-from .run import Run
+from .run import RESTING, Run
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,38 @@
+"""For the test kit, whose stand-ins must leave the same marks on a run as real work does."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from ..middleware import Step
+from ..values.errors import LimitReached
+from ..values.message import ToolCall
+from ..values.model import Usage
+from ..values.run import Run
+from .scope import scope_of
+
+
+def run_before(step: Step) -> Run:
+    """The run as it was when this transition began."""
+    return scope_of(step).committed
+
+
+def is_turn(step: Step) -> bool:
+    """Inside `wrap_model`: whether the call is for a turn, rather than from `Step.ask`."""
+    return bool(step._model_call and step._model_call.is_turn)
+
+
+def mark_entered(step: Step, call: ToolCall) -> None:
+    """Record that the call's tool was entered."""
+    scope_of(step).tool_calls.enter(call)
+
+
+def charge(step: Step, usage: Usage, cost_so_far: float) -> None:
+    """Add usage that no model call accounts for, and raise the run's cost to `cost_so_far`."""
+    scope_of(step).model_calls.ledger.add(usage, cost_so_far)
+
+
+def halt_undeclared(step: Step, halted: Run) -> NoReturn:
+    """End the layer with this halted run, whether or not its reason is declared."""
+    scope_of(step).update(halted.replace(reason=None, detail=None))
+    raise LimitReached(halted.reason or "", halted.detail or "")

@@ -1,0 +1,96 @@
+"""The owner of what is known about the tool calls of the transition that is under way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..functions.registry import ToolRegistry, unknown_tool
+from ..values.batch import Closed, Slot, summarize_batch
+from ..values.errors import ToolError
+from ..values.message import Message, ToolCall
+from ..values.model import Request
+from ..values.run import Run
+
+
+class ToolCalls:
+    """Follows each call, by its id: it is announced, its tool is entered, and it gets a result."""
+
+    def __init__(self) -> None:
+        self._announced: dict[str, ToolCall] = {}
+        self._slots: dict[str, Slot] = {}
+        self._outputs: dict[str, str] = {}
+
+    def announce(self, call: ToolCall) -> None:
+        """Note that a call is on its way through `wrap_tool`, and may be entered at any moment."""
+        self._announced[call.id] = call
+
+    def withdraw(self, call: ToolCall) -> None:
+        """Note that a call has come back out of `wrap_tool`, with or without a result."""
+        del self._announced[call.id]
+
+    def enter(self, call: ToolCall) -> None:
+        """Note that the tool is being entered. `call` has the arguments that it really gets."""
+        self._slots[call.id] = Slot(call, started=True)
+
+    def note_output(self, call: ToolCall, text: str) -> None:
+        """Keep what the tool itself said, to tell later whether a middleware has edited it."""
+        self._outputs[call.id] = text
+
+    def end(self, call: ToolCall, result: Message) -> None:
+        entered = self._slots.get(call.id)
+        self._slots[call.id] = Slot(entered.call if entered else call, entered is not None, result)
+
+    def was_entered(self, call: ToolCall) -> bool:
+        return call.id in self._slots
+
+    def has_ended(self, call: ToolCall) -> bool:
+        slot = self._slots.get(call.id)
+        return slot is not None and slot.result is not None
+
+    def with_results(self, run: Run) -> Run:
+        """`run` with the calls that have started or ended. A result that it has already stays."""
+        slots = self._slots
+        if not slots:
+            return run
+        for slot in run.batch:
+            if slot.result is None and slots.get(slot.call.id, slot) is not slot:
+                batch = [
+                    each if each.result else slots.get(each.call.id, each) for each in run.batch
+                ]
+                return run.replace(batch=tuple(batch))
+        return run
+
+    def with_announced_as_started(self, run: Run) -> Run:
+        """`run` as a store should keep it: after a crash, an announced call may have run."""
+        if not (announced := self._announced):
+            return run
+        batch = [
+            Slot(announced[slot.call.id], started=True)
+            if slot.is_open and slot.call.id in announced
+            else slot
+            for slot in run.batch
+        ]
+        return run.replace(batch=tuple(batch))
+
+    def summarize(self, batch: Iterable[Slot], asked: Iterable[ToolCall]) -> Closed:
+        return summarize_batch(batch, asked, self._outputs)
+
+    def end_transition(self) -> None:
+        self._slots.clear()
+        self._outputs.clear()
+
+
+def valid_arguments(call: ToolCall, tools: ToolRegistry, request: Request | None) -> dict[str, Any]:
+    """The arguments as the tool takes them, or a `ToolError` that says why the call cannot run.
+
+    `request` is the one that the call answers. Only a tool that it offered may run.
+    """
+    if request is not None and request.tools is not tools.schemas:
+        offered = [schema.name for schema in request.tools]
+        if call.name not in offered:
+            raise unknown_tool(call.name, offered)
+    arguments = tools.validate(call.name, call.arguments)
+    if request is not None and request.tool_choice == "none" and not tools[call.name].control:
+        raise ToolError("Not run: no tools may be called in this turn.")
+    return arguments

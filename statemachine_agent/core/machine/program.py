@@ -1,0 +1,163 @@
+"""`Program`: an agent's arguments, compiled. The engine runs it, and everything else reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from ..functions.registry import FixedTools, ToolRegistry, Tools
+from ..functions.sub_agent import SubAgent
+from ..functions.tool import Tool
+from ..limits.bounds import Bound, tightest
+from ..limits.step_limit import StepLimit
+from ..middleware import Middleware
+from ..values.log import Log
+from ..values.message import Message
+from ..values.model import Request
+from ..values.run import Run
+from . import graph
+from .declarations import flatten, halts_of, has_hook, last_turn_halts, wraps
+from .router import Router
+from .table import State, Table
+
+
+@attrs.frozen
+class Transition:
+    """The way out of one working state, with all that the stack declares of it."""
+
+    state: State
+    wrapping: tuple[Middleware, ...]
+    """The middleware whose `wrap` goes around it, outermost first."""
+    acting: tuple[Middleware, ...]
+    """Those, and the middleware whose `wrap_model` or `wrap_tool` can run during it."""
+    asks: bool
+    """Whether the state or a middleware may call a model during it."""
+    halts: tuple[str, ...]
+    """Every reason that a run can halt with here, apart from a stop and the step limit."""
+
+    @property
+    def pausing(self) -> list[Middleware]:
+        return [each for each in self.wrapping if each.pauses]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Program:
+    """Everything about an agent's runs that is known before any of them starts."""
+
+    table: Table
+    transitions: Mapping[str, Transition]
+    """By the name of the working state, in the order of the table."""
+    router: Router
+    stack: tuple[Middleware, ...]
+    """The middleware, outermost first, each followed by its parts."""
+    bounds: Mapping[str, Bound]
+    step_limit: StepLimit
+    turn_ends: frozenset[graph.Pair]
+    """The edges on which `Run.halt_after_turn` takes effect."""
+    last_turn_halts: frozenset[str]
+    """The reasons that the stack may give to it."""
+    tools: ToolRegistry
+    middleware_tools: tuple[Tool[..., object], ...]
+    """Those of `tools` that a middleware brought."""
+    handed_down: tuple[Middleware, ...]
+    """What the middleware add to the stack of each sub-agent."""
+    prompt: str
+    """The system prompt, with the middleware's instructions after it."""
+    max_tokens: int
+
+    @property
+    def first_state(self) -> str:
+        return self.table.states[0].name
+
+    @property
+    def sub_agents(self) -> list[SubAgent]:
+        """The tools that are agents."""
+        return [each for each in self.tools if isinstance(each, SubAgent)]
+
+    def request(self, messages: Log[Message]) -> Request:
+        """The request for these messages, before any middleware has edited it."""
+        return Request(self.prompt, messages, self.tools.schemas, self.max_tokens)
+
+    def has_worked_before_halt(self, run: Run) -> bool:
+        """Whether a reopened run is in a state whose work it had done, and must not do again.
+
+        A halt closes the calls that are open, and a reply that is in the history stays there. Any
+        other state may have been cut short, so its transition is fired again.
+        """
+        if run.state != run.halted_in:
+            return False
+        state = self.transitions[run.state].state
+        return state.runs_tools or (state.counts_turn and run.reply is not None)
+
+    def entered(self, run: Run) -> Run:
+        """The run as it takes its next transition. Only a reopened run can be changed by this."""
+        if run.state != run.halted_in or self.has_worked_before_halt(run):
+            return run
+        # Without its reply, so that a middleware does not count the same turn a second time.
+        state = self.transitions[run.state].state
+        return run.replace(state=state.starts_over_at or state.name, reply=None)
+
+
+def compile_program(
+    table: Table, middleware: Iterable[Middleware], tools: Tools, system: str, max_tokens: int
+) -> Program:
+    """Raises `TypeError` or `ValueError` for a tool or a middleware that could not work."""
+    stack = tuple(flatten(middleware, table))
+    own_tools = ToolRegistry(tools)
+    middleware_tools = tuple(own_tools.register(tool) for each in stack for tool in each.tools)
+    bounds = tightest(bound for each in stack for bound in each.bounds)
+    turn_ends = graph.turn_ends(table)
+    ending = {source for source, _ in turn_ends}
+    return Program(
+        table=table,
+        transitions={
+            state.name: _transition(state, table, stack, bounds, ends_turn=state.name in ending)
+            for state in table.states
+        },
+        router=Router(table),
+        stack=stack,
+        bounds=bounds,
+        step_limit=_step_limit(table, bounds),
+        turn_ends=turn_ends,
+        last_turn_halts=frozenset(reason for each in stack for reason in last_turn_halts(each)),
+        tools=FixedTools(own_tools),
+        middleware_tools=middleware_tools,
+        handed_down=tuple(filter(None, (each.for_sub_agents() for each in stack))),
+        prompt="\n\n".join(filter(None, (system, *(each.instructions for each in stack)))),
+        max_tokens=max_tokens,
+    )
+
+
+def _transition(
+    state: State,
+    table: Table,
+    stack: Sequence[Middleware],
+    bounds: Mapping[str, Bound],
+    ends_turn: bool,
+) -> Transition:
+    def is_around_work(each: Middleware) -> bool:
+        return wraps(each, state.name, table) or (state.runs_tools and has_hook(each, "wrap_tool"))
+
+    asks = state.asks or any(each.asks and is_around_work(each) for each in stack)
+    acting = tuple(m for m in stack if is_around_work(m) or (asks and has_hook(m, "wrap_model")))
+
+    spent_here = {"seconds": True, "turns": state.counts_turn, "tokens": asks, "dollars": asks}
+    reasons = [
+        bounds[name].reason for name, spent in spent_here.items() if spent and name in bounds
+    ]
+    reasons += [reason for each in acting for reason in sorted(halts_of(each, state.name))]
+    if ends_turn:
+        reasons += [reason for each in stack for reason in sorted(last_turn_halts(each))]
+    if asks:
+        reasons.append("model_error")
+    wrapping = tuple(each for each in stack if wraps(each, state.name, table))
+    return Transition(state, wrapping, acting, asks, tuple(dict.fromkeys([*reasons, *state.halts])))
+
+
+def _step_limit(table: Table, bounds: Mapping[str, Bound]) -> StepLimit:
+    unlimited = {
+        graph.back_edge(cycle): fix for cycle, fix in graph.unlimited_cycles(table, bounds)
+    }
+    closing = frozenset([*unlimited, *map(graph.back_edge, graph.cycles(table))])
+    return StepLimit(bounds, closing, unlimited)

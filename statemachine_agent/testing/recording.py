@@ -1,0 +1,112 @@
+"""A saved run, indexed so that a replay can look up what happened at each point."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import attrs
+
+from statemachine_agent import Exchange, Message, Reply, Run, Step, ToolCall
+from statemachine_agent.core.engine.standing_in import run_before
+from statemachine_agent.core.values.batch import DENIED
+
+
+class Differs(Exception):
+    """The replay asks for something that the saved run did not."""
+
+
+@attrs.define
+class Visit:
+    """What happened in one state during one turn, over all the times that the run was there.
+
+    A replay uses up its seconds, tokens, model calls and pauses as it plays them.
+    """
+
+    seconds: float = 0
+    dollars: float = 0
+    other_tokens: int = 0
+    """The tokens that no reply accounts for: those of sub-agents, and of failed attempts."""
+    exchanges: list[Exchange] = attrs.Factory(list)
+    pauses: int = 0
+    must_pause: bool = False
+    """Whether the saved run paused here, and the replay has not yet."""
+    arguments: dict[str, Any] = attrs.Factory(dict)
+    """The arguments of the calls that were edited, by id."""
+    unrun: tuple[str, ...] = ()
+    edited: tuple[str, ...] = ()
+
+
+class Recording:
+    def __init__(self, saved: Run) -> None:
+        self._visits: dict[tuple[str, int], Visit] = defaultdict(Visit)
+        self._replies: list[Message] = []
+        self.results: dict[tuple[int, str | None], Message] = {}
+        """Each result, by its turn and the id of its call."""
+        self.turn = 0
+        """The turn that the replay has reached."""
+        for message in saved.messages[saved.goal_index :]:
+            if message.role == "assistant":
+                self._replies.append(message)
+            elif message.role == "tool":
+                self.results[len(self._replies), message.tool_call_id] = message
+        elapsed, cost, tokens, turns = 0.0, 0.0, 0, 0
+        for hop in saved.path:
+            visit = self._visits[hop.source, turns]
+            answered = sum(
+                each.usage.total_tokens for each in hop.exchanges if each.sent and each.usage
+            )
+            visit.seconds += hop.elapsed - elapsed
+            visit.dollars += hop.cost - cost
+            visit.other_tokens += hop.tokens - tokens - answered
+            visit.exchanges += hop.exchanges
+            visit.pauses += hop.dest == "paused"
+            visit.must_pause = visit.pauses > 0
+            visit.arguments |= {call.id: call.arguments for call in hop.rewritten}
+            visit.unrun += hop.unrun
+            visit.edited += hop.edited
+            elapsed, cost, tokens, turns = hop.elapsed, hop.cost, hop.tokens, hop.turns
+
+    def visit(self, step: Step) -> Visit:
+        return self._visits[step.transition, run_before(step).turns]
+
+    def note_time_spent(self, before: Run, after: Run) -> None:
+        """Note that the replay has taken one transition, from `before` to `after`."""
+        self._visits[before.state, before.turns].seconds -= after.elapsed - before.elapsed
+        self.turn = after.turns
+
+    def reply(self, step: Step, exchange: Exchange) -> Reply:
+        """The reply of a saved model call. A turn's text and calls are in the history."""
+        kept = exchange.reply or Reply("", (), exchange.usage, exchange.stop or "end")
+        turns = run_before(step).turns
+        was_replaced = any(later.is_turn for later in self.visit(step).exchanges)
+        if not exchange.is_turn or was_replaced or turns >= len(self._replies):
+            return kept
+        said = self._replies[turns]
+        return kept.replace(text=said.content, tool_calls=said.tool_calls, vendor=said.vendor)
+
+    def result(self, turn: int, call: ToolCall) -> Message:
+        if (turn, call.id) not in self.results:
+            raise Differs(f"{call.name} is called, and the saved run has no result for it")
+        return self.results[turn, call.id]
+
+    def verdict(self, call: ToolCall) -> bool | str:
+        """How a call of the present turn was decided: True, or the reason of its denial."""
+        said = self.result(self.turn, call).content
+        return not said.startswith(DENIED) or said.removeprefix(DENIED).strip()
+
+    def decided(self, run: Run) -> Run:
+        """The run, with each pending call decided as it was in the saved run."""
+        if run.state != "paused":
+            return run
+        visit = self._visits[run.paused_at or "", run.turns]
+        if not visit.pauses:
+            raise Differs(f"it is paused, and the saved run was not. {run.detail}")
+        visit.pauses, visit.must_pause = visit.pauses - 1, False
+        for call in run.pending:
+            result = self.result(run.turns, call)
+            if call.id in visit.unrun:
+                run = run.answer_call(call.id, result.content, is_error=result.is_error)
+            else:
+                run = run.allow(call.id, visit.arguments.get(call.id))
+        return run
