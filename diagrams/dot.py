@@ -1,4 +1,4 @@
-"""A chart in Graphviz's language. Line styles and borders carry what the colours do."""
+"""A chart in Graphviz's DOT. Line styles and borders repeat what the colours say."""
 
 from __future__ import annotations
 
@@ -49,7 +49,8 @@ def to_graph(chart: Chart) -> graphviz.Digraph:
         edge_attr={"fontname": _FONT, "fontsize": "11"},
     )
     graph.node("__start__", "", shape="point", width="0.15", group="loop")
-    # In reverse, which makes Graphviz lay the ways back on the left, clear of the halts.
+    # Declaring the states in reverse makes Graphviz draw the edges that loop back on the left,
+    # clear of the halts.
     for name, layers in reversed(chart.boxes.items()):
         graph.node(name, _box(name, layers), group="loop")
     if into_done := [arrow for arrow in chart.arrows if arrow.dest == "done"]:
@@ -81,6 +82,7 @@ def _style(arrow: Arrow) -> dict[str, str]:
 
 
 def _text(text: str) -> str:
+    """Wrap and escape text for an HTML label."""
     lines = printable(text).expandtabs().splitlines()
     wrapped = [part for line in lines for part in textwrap.wrap(line, _WIDTH) or [" "]] or [" "]
     # Graphviz expands backslash escapes, such as \N, in HTML labels too.
@@ -97,6 +99,7 @@ def _table(rows: str, padding: int, frame: str = 'border="0"') -> str:
 
 
 def _box(name: str, layers: list[str]) -> str:
+    """Return a state's label: its name above a numbered list of its middleware."""
     head = f'<tr><td bgcolor="{_BLUE}" width="190" cellpadding="6"><b>{_text(name)}</b></td></tr>'
     body = _rows(f"{place}. {layer}" for place, layer in enumerate(layers, 1))
     return _table(head + body, 3, f'color="{_INK}" cellborder="0"')
@@ -105,6 +108,7 @@ def _box(name: str, layers: list[str]) -> str:
 def _end(
     graph: graphviz.Digraph, node: str, name: str, lines: list[str], faint: bool, **more: str
 ) -> None:
+    """Add a `done`, `halted` or `paused` node. `node` is its id, and `name` says which it is."""
     ink, fill = (_FAINT, "white") if faint else _ENDS[name]
     graph.node(
         node,
@@ -121,6 +125,7 @@ def _end(
 
 
 def _label(lines: list[str], arrow: Arrow) -> str | None:
+    """Return an edge's label, with the run's traffic below `lines`, or `None` if it is empty."""
     rows = _rows(filter(None, [*lines, arrow.traffic]))
     return (
         _table(rows, padding=3, frame='border="3" color="transparent" cellborder="0"')

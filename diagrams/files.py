@@ -20,6 +20,7 @@ SUFFIXES = (".svg", ".png", ".pdf", ".dot", ".mmd", ".html")
 
 
 def suffix_of(path: str | os.PathLike[str]) -> str:
+    """Return the path's suffix in lower case, or raise `ValueError` if it is no known format."""
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(
@@ -29,7 +30,7 @@ def suffix_of(path: str | os.PathLike[str]) -> str:
 
 
 def require_renderer(path: str | os.PathLike[str]) -> None:
-    """Raise now whatever `export` would raise for this name."""
+    """Fail early, as `export` would, if the format is unknown or needs a missing Graphviz."""
     if (suffix := suffix_of(path)) not in (".dot", ".mmd"):
         renderer(suffix[1:])
 
@@ -43,19 +44,47 @@ def _chart(agent: Agent, run: Run | None) -> Chart:
 
 
 def draw(agent: Agent, run: Run | None = None) -> graphviz.Digraph:
-    """The agent's machine; with a run, also the path that it took and why it ended."""
+    """Draw an agent's machine: its states, their middleware, and the ways that a run can end.
+
+    Args:
+        agent: The agent to draw.
+        run: A run of that agent. With it, the diagram also shows the path that the run took and why
+            it ended.
+
+    Returns:
+        The graph. Its `source` is DOT, and needs no renderer.
+
+    Raises:
+        TypeError: `agent` is not an `Agent`, or `run` is not a `Run`.
+        ValueError: The run went through a state that the agent lacks.
+    """
     return to_graph(_chart(agent, run))
 
 
 def export(agent: Agent, path: str | os.PathLike[str], run: Run | None = None) -> Path:
-    """Write the diagram, or for `.html` a report of the run, and return the file's path.
+    """Write an agent's diagram, or a report of a run, to a file.
 
-    `.dot` and `.mmd` need no renderer. The others raise `NoRenderer` without Graphviz.
+    Args:
+        agent: The agent to draw.
+        path: The file to write or replace. Missing folders are created. The suffix picks the
+            format: `.svg`, `.png`, `.pdf`, `.dot`, `.mmd` (Mermaid) or `.html` (the report).
+        run: A run of that agent. With it, the diagram also shows the path that the run took, and
+            the report holds its whole transcript and system prompt.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        NoRenderer: Graphviz is not installed. Only `.dot` and `.mmd` can do without it.
+        OSError: Graphviz failed, or the file could not be written.
+        TypeError: `agent` is not an `Agent`, or `run` is not a `Run`.
+        ValueError: The suffix is unknown, or the run went through a state that the agent lacks.
     """
     return write(agent, _chart(agent, run), run, path)
 
 
 def write(agent: Agent, chart: Chart, run: Run | None, path: str | os.PathLike[str]) -> Path:
+    """Write a given chart as `export` does. `agent` and `run` are used only for the report."""
     file, suffix = Path(path), suffix_of(path)
     if suffix == ".mmd":
         content = to_mermaid(chart).encode()

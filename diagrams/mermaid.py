@@ -45,12 +45,15 @@ def to_mermaid(chart: Chart) -> str:
 
 
 def _id(name: str) -> str:
+    """Return a node's id in ASCII. A name with other characters is written in hex."""
     return name if name.isascii() else f"_{name.encode().hex()}"
 
 
 def _text(text: str) -> str:
+    """Escape text, so that Mermaid shows it as it is."""
     coded = _PUNCTUATION.sub(lambda found: found[1] or f"#{ord(found[0])};", printable(text))
-    # It looks for "$$" and ":fa-" after it has decoded a label, so an invisible joiner parts them.
+    # Mermaid looks for "$$" (maths) and ":fa-" (icons) after it has decoded a label, so an
+    # invisible word joiner is put inside them.
     coded = re.sub("#36;(?=#36;)|#58;(?=fa#45;)", r"\g<0>#8288;", coded)
     return coded.replace("\n", "<br/>").replace("\t", " ")
 

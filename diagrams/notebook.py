@@ -20,6 +20,7 @@ def show_run(run: Run) -> dict[str, str]:
 
 
 def _bundle(chart: Chart) -> dict[str, str]:
+    """Return the chart by MIME type: as SVG, or as Mermaid if Graphviz is missing."""
     try:
         return {"image/svg+xml": inline_svg(to_graph(chart).source)}
     except NoRenderer:

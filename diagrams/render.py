@@ -7,7 +7,8 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
-# In a process of its own, like `dot`: the library is not thread-safe, and prints font warnings.
+# This script runs in a process of its own, as `dot` does, because pygraphviz is not thread-safe and
+# prints font warnings.
 _PYGRAPHVIZ = """\
 import sys, pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
@@ -16,7 +17,10 @@ sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 
 
 class NoRenderer(RuntimeError):
-    """A picture needs Graphviz: the `dot` program, or the extra `render`."""
+    """Raised when a picture or a report is asked for, and Graphviz is not installed.
+
+    Install the `dot` program or the extra `render`. The formats `.dot` and `.mmd` need neither.
+    """
 
 
 def renderer(form: str) -> list[str]:
@@ -40,6 +44,6 @@ def render(source: str, form: str) -> bytes:
 
 
 def inline_svg(source: str) -> str:
-    """The picture as an element, to put in a page."""
+    """Render DOT as an `<svg>` element with no XML prologue, to put in a page."""
     svg = render(source, "svg").decode()
     return svg[svg.index("<svg") :]

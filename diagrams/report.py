@@ -22,10 +22,12 @@ _METERS = {"turns": "Turns", "tokens": "Tokens", "dollars": "Cost", "seconds": "
 
 
 def to_report(agent: Agent, chart: Chart, run: Run | None) -> str:
+    """Return the page. Without a run, it has the diagram and the result of `check`."""
     style, script = (
         files(__package__).joinpath(f"report.{each}").read_text() for each in ("css", "js")
     )
-    # Should any text ever get through unescaped, it could still neither run nor fetch anything.
+    # With this content security policy, text that was left unescaped by mistake could still neither
+    # run as a script nor fetch anything.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     policy += f"script-src 'sha256-{digest}'"
@@ -59,6 +61,7 @@ def _text(text: str) -> str:
 
 
 def _meters(agent: Agent, run: Run) -> Iterator[str]:
+    """Yield a meter for each quantity, which `report.js` fills in. Cost has one only if limited."""
     for quantity, name in _METERS.items():
         bound = agent.bounds.get(quantity)
         if bound or quantity != "dollars":
@@ -68,7 +71,7 @@ def _meters(agent: Agent, run: Run) -> Iterator[str]:
 
 
 def _steps(chart: Chart, run: Run) -> str:
-    """For each step from the start: its edge, its line of text, and the totals after it."""
+    """Return JSON for `report.js`: each step's edge, its line of text, and the totals after it."""
     edges = {(arrow.source, arrow.dest): index for index, arrow in enumerate(chart.arrows)}
     steps: list[object] = [[None, "start", run.goal_index + 1, 0, 0, 0, 0]]
     for hop, tokens, seconds in costs(run):

@@ -25,6 +25,7 @@ def costs(run: Run) -> Iterator[tuple[Hop, int, float]]:
 
 
 def with_path(chart: Chart, run: Run) -> Chart:
+    """Return the chart with the run's traffic on the edges that it took, and the others faint."""
     taken: dict[tuple[str, str], list[tuple[int, float]]] = defaultdict(list)
     for hop, tokens, seconds in costs(run):
         taken[hop.source, hop.dest].append((tokens, seconds))
@@ -42,12 +43,13 @@ def with_path(chart: Chart, run: Run) -> Chart:
 
 
 def path_alone(run: Run) -> Chart:
-    """For when the run's agent is not at hand: only the states and edges that it took."""
+    """Chart only the states and edges that a run took, for when its agent is not at hand."""
     states = [hop.source for hop in run.path if hop.source != "paused"] + [run.state]
     return with_path(Chart({state: [] for state in states if state not in RESTING}, []), run)
 
 
 def _kind(source: str, dest: str, order: list[str]) -> Kind:
+    """Classify an edge that the run took and the chart lacks. `order` lists the chart's states."""
     if source == "paused":
         return "resume"
     ends: dict[str, Kind] = {"done": "done", "halted": "halt", "paused": "pause"}
@@ -55,6 +57,10 @@ def _kind(source: str, dest: str, order: list[str]) -> Kind:
 
 
 def _with_traffic(arrow: Arrow, trips: list[tuple[int, float]], reason: str | None) -> Arrow:
+    """Label an arrow with how often it was taken, and the tokens and time that it took.
+
+    Each trip is a pair of tokens and seconds. On a halt, the run's `reason` is marked.
+    """
     if not trips:
         return attrs.evolve(arrow, faint=True)
     tokens, seconds = sum(trip[0] for trip in trips), sum(trip[1] for trip in trips)

@@ -48,6 +48,7 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code. An expected error is printed as one line."""
     try:
         return app(arguments, prog_name="statemachine-agent", standalone_mode=False) or Exit.DONE
     except (Failure, StoreError, ImportError) as failure:

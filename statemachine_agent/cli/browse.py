@@ -93,6 +93,7 @@ def _transcript(run: Run) -> Iterator[str]:
 
 
 def _title(message: Message, names: dict[str | None, str]) -> str:
+    """Return a message's heading. `names` maps the ids of calls to the names of their tools."""
     if message.role != "tool":
         return message.role
     name = one_line(names.get(message.tool_call_id, ""), 64)

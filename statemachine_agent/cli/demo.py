@@ -42,6 +42,7 @@ def demo() -> None:
 
 
 def _finisher() -> ScriptedModel:
+    """Script a model that uses two tools and then answers."""
     calls = [
         ToolCall("1", "calculator", {"expression": "123 * 456"}),
         ToolCall("2", "word_count", {"text": "limits that hold"}),
@@ -51,6 +52,7 @@ def _finisher() -> ScriptedModel:
 
 
 def _runaway() -> ScriptedModel:
+    """Script a model that keeps calling the calculator until a limit halts it."""
     replies = (
         Reply(
             "There may be a larger one.",

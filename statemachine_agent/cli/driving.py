@@ -17,26 +17,44 @@ from .output import pending
 from .terminal import ask_permission, has_terminal, say
 from .trace import Trace
 
-_RAISED_BY = {"max_turns": "--max-turns", "token_budget": "--token-budget", "timeout": "--timeout"}
-CAN_GO_ON = (*_RAISED_BY, "cost_budget", "step_limit", "rate_limit", "model_error", "interrupted")
+_FLAG_FOR_LIMIT = {
+    "max_turns": "--max-turns",
+    "token_budget": "--token-budget",
+    "timeout": "--timeout",
+}
+CAN_GO_ON = (
+    *_FLAG_FOR_LIMIT,
+    "cost_budget",
+    "step_limit",
+    "rate_limit",
+    "model_error",
+    "interrupted",
+)
+"""The halt reasons after which `resume` can reopen a run."""
 
 
 @attrs.frozen
 class Driver:
+    """An agent that the command has built, with all that is needed to run it at a terminal."""
+
     agent: Agent
     flags: Flags
     gated: list[str]
     """The tools that the command itself has put behind an approval."""
     store: Store | None
     own_limits: dict[str, float]
-    """Those that the user's agent came with, by their halt reason."""
+    """The limits that the user's agent came with, by halt reason. No flag can raise these."""
 
     def drive(self, run: Run, to_keep: Flags | None = None) -> tuple[Run, Exit]:
+        """Advance a run until it ends or must stay paused, and return it with the exit code.
+
+        `to_keep` gives the flags to save with the run, where they differ from those in use.
+        """
         say(f"run {run.id}", "dim")
         trace = Trace()
         try:
             run = self.agent.run(
-                self._decided(run) or run, on_event=self._keeping(to_keep or self.flags, trace)
+                self._decided(run) or run, on_event=self._observer(to_keep or self.flags, trace)
             )
             while run.pending and (decided := self._decided(run)):
                 run = self.agent.run(decided, on_event=trace)
@@ -46,8 +64,11 @@ class Driver:
         self._say_how_to_go_on(run, code)
         return run, code
 
-    def _keeping(self, flags: Flags, trace: Trace) -> Callable[[Event], None]:
-        """At the first event, when the run has been claimed, and before any side effect."""
+    def _observer(self, flags: Flags, trace: Trace) -> Callable[[Event], None]:
+        """Return an observer that prints the trace, and saves `flags` at the first event.
+
+        By then the run has been claimed in the store, and has had no side effect yet.
+        """
         waiting = [self.store] if self.store else []
 
         def observe(event: Event) -> None:
@@ -58,7 +79,11 @@ class Driver:
         return observe
 
     def _decided(self, run: Run) -> Run | None:
-        """None where the run should stay paused."""
+        """Allow or deny each pending call, by `--yes` or by asking. Return `None` to stay paused.
+
+        With nobody to ask, the run stays paused if there is a store to resume it from, or if the
+        user's own agent asked for the approval. Otherwise the calls are denied.
+        """
         if not (self.flags.yes or has_terminal()) and (
             self.store or any(call.name not in self.gated for call in run.pending)
         ):
@@ -69,6 +94,7 @@ class Driver:
         return run
 
     def _say_how_to_go_on(self, run: Run, code: Exit) -> None:
+        """Print the pending calls, and the `resume` command if the run can go on."""
         for name, call in pending(run).items():
             say(f"pending: {shlex.quote(name)} {call_in_full(call)}", "yellow")
         stores = [each.store for each in self.agent.stack if isinstance(each, Save)]
@@ -83,7 +109,7 @@ class Driver:
             for bound in self.agent.bounds.values()
         ):
             how = "No flag raises your agent's own limit. Change it, then"
-        elif flag := _RAISED_BY.get(run.reason or ""):
+        elif flag := _FLAG_FOR_LIMIT.get(run.reason or ""):
             more = f" {flag} MORE"
         more = more if self.store else f" --agent {self.flags.agent}{more}"
         where = shlex.quote(store.address)

@@ -9,6 +9,8 @@ from enum import IntEnum
 
 
 class Exit(IntEnum):
+    """The exit codes. `DONE`, `HALTED` and `PAUSED` are looked up by the name of a run's state."""
+
     DONE = 0
     FAILED = 1
     USAGE = 2
@@ -36,7 +38,7 @@ def failing_with(code: Exit) -> Iterator[None]:
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """Treat a kill or a closed terminal as Ctrl-C, so that no command outlives the run."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C, so that the run stops and ends its tools' processes."""
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     fatal = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
     for number in fatal:

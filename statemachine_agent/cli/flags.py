@@ -65,7 +65,7 @@ RunId = Annotated[str, Argument(metavar="RUN_ID", help="As `run` and `runs` prin
 
 @attrs.frozen(kw_only=True)
 class Flags:
-    """All that the command line says about the agent. It holds no key."""
+    """What the command line says about the agent. It is saved with a run, so it holds no key."""
 
     model: str | None = None
     agent: str | None = None
@@ -82,11 +82,13 @@ class Flags:
 
     @staticmethod
     def among(parameters: dict[str, Any]) -> Flags:
+        """Pick the flags out of a command function's parameters."""
         names = attrs.fields_dict(Flags)
         return Flags(**{name: value for name, value in parameters.items() if name in names})
 
     @staticmethod
     def of(store: Store, run_id: str) -> Flags | None:
+        """Load the flags that were saved with a run, or return `None` if it has none."""
         if (text := store.fields(run_id).get("cli")) is None:
             return None
         try:
@@ -95,6 +97,7 @@ class Flags:
             raise Failure(f"the flags of run {run_id} in {store} are damaged: {error}") from None
 
     def check_storable(self) -> None:
+        """Refuse a base URL that may hold a secret, since it would be written to the store."""
         parts = urlsplit(self.base_url or "")
         if parts.username or parts.password or parts.query:
             raise Failure(
@@ -104,4 +107,5 @@ class Flags:
             )
 
     def keep(self, store: Store, run_id: str) -> None:
+        """Save the flags with a run, so that `resume` and `show` can build the same agent."""
         store.write(run_id, {"cli": json.dumps(attrs.asdict(self))}, [])

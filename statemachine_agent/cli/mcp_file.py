@@ -1,4 +1,4 @@
-"""Reads the `mcpServers` JSON file that MCP clients share."""
+"""Reads an `mcpServers` JSON file, the format that many MCP clients use."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ MAX_BYTES = 10_000_000
 
 @attrs.frozen
 class _Entry:
+    """One server's entry in the file."""
+
     command: str = ""
     args: list[str | int | float] = attrs.Factory(list)
     env: dict[str, str | int | float | bool] | None = None
@@ -35,6 +37,7 @@ class _Entry:
 
 
 def read_servers(path: Path) -> dict[str, MCPServer]:
+    """Return the file's enabled servers by name, not yet opened."""
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
@@ -87,9 +90,10 @@ def _expand(value: object) -> str:
 def open_tools(
     path: Path, taken: set[str], cleanup: ExitStack
 ) -> tuple[list[Tool[..., Any]], list[str]]:
-    """Every server's tools, and the names of those that may change something.
+    """Open the servers, and return their tools and the names of those not marked read-only.
 
-    A name that is taken gets its server's name in front.
+    A tool whose name is in `taken`, or is used by an earlier server, gets its server's name as a
+    prefix. `cleanup` closes the servers.
     """
     tools, changing = [], []
     for name, server in read_servers(path).items():

@@ -12,8 +12,11 @@ from .terminal import say
 
 
 def pending(run: Run) -> dict[str, ToolCall]:
-    """By the names that `resume` takes. Some servers use one id in every reply, and a command that
-    is repeated must not allow the next call unseen, so such an id gets the turn added.
+    """Return the pending calls, by the names that `resume --allow` and `--deny` take.
+
+    A name is the call's id, with `@TURN` added if the run has used that id before. Some servers use
+    the same id in every reply, and repeating a `resume` command must not allow a later call that
+    the user has not seen.
     """
     earlier = run.messages[run.goal_index : -1] if run.pending else ()
     used = {call.id for message in earlier for call in message.tool_calls}

@@ -65,7 +65,8 @@ def resume(
     flags = attrs.evolve(
         flags_for(kept, run, agent), **{k: v for k, v in given.items() if v is not None}
     )
-    to_keep, flags = flags, attrs.evolve(flags, yes=flags.yes or yes)  # --yes is for this once.
+    # A --yes given to `resume` holds for this command only, so it is not saved with the run.
+    to_keep, flags = flags, attrs.evolve(flags, yes=flags.yes or yes)
     if not os.path.isdir(flags.folder):
         raise Failure(f"run {run.id} was started in {flags.folder}, which is gone")
     with chdir(flags.folder), stopping_on_signals(), opened(flags, lambda: kept) as driver:
@@ -77,6 +78,11 @@ def resume(
 
 
 def flags_for(store: Store, run: Run, agent: str | None) -> f.Flags:
+    """Return the flags that build a saved run's agent.
+
+    If `agent` names another agent than the saved one, only `--mcp`, `--yes` and the limits carry
+    over.
+    """
     saved = f.Flags.of(store, run.id)
     if agent is None and saved is None:
         raise Failure(f"run {run.id} was not started by this command; add --agent MODULE:NAME")
@@ -87,6 +93,7 @@ def flags_for(store: Store, run: Run, agent: str | None) -> f.Flags:
 
 
 def _changes(store: Store, run: Run, agent: Agent) -> Iterator[str]:
+    """Describe each way in which `agent` differs from the one that the run began with."""
     if (began_with := store.fields(run.id).get("agent")) is None:
         return  # A client submitted it, and no worker has stepped it.
     then = json.loads(began_with)

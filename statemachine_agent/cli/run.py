@@ -79,6 +79,7 @@ def chat(
 
 @contextmanager
 def _driver(flags: f.Flags, path: str | None, conversation: str | None) -> Iterator[Driver]:
+    """Check the flags, and open the agent and the store at `path` for the length of the command."""
     if conversation is not None and path is None:
         raise Failure("--conversation needs --store FILE, to be kept in", Exit.USAGE)
     if path:
@@ -91,6 +92,7 @@ def _driver(flags: f.Flags, path: str | None, conversation: str | None) -> Itera
 
 
 def _start(driver: Driver, goal: str, name: str | None, history: Sequence[Message]) -> Run:
+    """Start a run: in the stored conversation `name` if there is one, or else after `history`."""
     with failing_with(Exit.USAGE):
         started = driver.agent.start(goal, history)
     if driver.store is None or name is None:

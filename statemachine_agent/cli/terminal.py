@@ -33,7 +33,7 @@ def has_terminal() -> bool:
 
 
 def read_message() -> str:
-    """The next line that is not blank; or nothing, at the end of the input."""
+    """Return the next line that is not blank, or an empty string at the end of the input."""
     while sys.stdin is not None:
         if has_terminal():
             say("> ", "bold", end="")
@@ -43,11 +43,16 @@ def read_message() -> str:
 
 
 def ask_permission(call: ToolCall) -> bool | str:
+    """Ask whether a call may run. `True` allows it; `False` or a reason denies it."""
     return _answer() if _put_question(call) else _NOBODY
 
 
 async def ask_during_a_run(call: ToolCall) -> bool | str:
-    """One question at a time. If the run ends first, the next line is left for its reader."""
+    """Ask as `ask_permission` does, one question at a time, without blocking the event loop.
+
+    It polls stdin instead of reading it on a thread. So if the run ends before the user answers, no
+    reader is left behind to swallow the next line.
+    """
     async with _asking:
         if not _put_question(call):
             return _NOBODY
@@ -57,17 +62,20 @@ async def ask_during_a_run(call: ToolCall) -> bool | str:
 
 
 def _put_question(call: ToolCall) -> bool:
+    """Print the question, and return whether there is a terminal to answer it on."""
     if not has_terminal():
         say(f"  denied {call.name}: there is no terminal to ask on; --yes allows it", "yellow")
         return False
     say(f"  {call.name} wants to run with:", "yellow")
-    # In full and as JSON, so that nothing can hide off the screen or pose as another line.
+    # The arguments are shown in full and as JSON, so that no part of them is hidden or can pose as
+    # another line of the question.
     say("\n".join(f"    {line}" for line in _in_full(call.arguments).splitlines()[1:-1]))
     say("  Allow? [y/N, or a reason to deny] ", "bold yellow", end="")
     return True
 
 
 def _answer() -> bool | str:
+    """Read the user's answer: yes, no, or any other text as a reason to deny."""
     said = os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
     return {"y": True, "yes": True, "n": False, "no": False}.get(said.lower(), said)
 

@@ -15,5 +15,5 @@ TOOL_SETS: dict[str, Callable[[Path], list[Callable[..., Any]]]] = {
     "files": lambda workspace: [Files(workspace).read_file, Files(workspace).write_file],
     "shell": lambda workspace: [Shell(workspace).run_command],
     "search": lambda _: [web_search],
-    "done": lambda _: [],
+    "done": lambda _: [],  # This tool comes from the `DoneTool` middleware.
 }

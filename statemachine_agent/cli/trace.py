@@ -26,7 +26,7 @@ from .terminal import say
 
 
 class Trace:
-    """The agent's own text is shown as it is written, and a sub-agent's once it is whole."""
+    """Prints a run's events. The agent's text is shown as it streams, a sub-agent's once whole."""
 
     def __init__(self, *, stderr: bool = True) -> None:
         self._stderr = stderr
@@ -48,6 +48,7 @@ class Trace:
 
 
 def _lines(event: Event) -> Iterator[tuple[str, str]]:
+    """Yield the text and style of each line to print for an event."""
     match event:
         case UserMessage(message=message):
             yield f"user: {one_line(message.content)}", "bold"

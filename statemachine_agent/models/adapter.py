@@ -10,6 +10,12 @@ from .options import VendorOptions
 
 
 class Adapter:
+    """The base of the vendor adapters: a model's name, its options and its connection.
+
+    `api` and the server's address make up the key under which a message keeps the fields that only
+    this server understands. `settings` are the SDK's options for each request.
+    """
+
     def __init__(
         self,
         api: str,
@@ -22,7 +28,9 @@ class Adapter:
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"the first argument is the model's name, not {name!r}")
         self.name = name
+        """The model's name, as the server knows it."""
         self.stream = stream
+        """Whether replies are streamed."""
         self._options = options
         settings |= {"headers": options.headers, "params": options.query}
         self._connection = Connection(clients, settings)

@@ -13,6 +13,7 @@ from .anthropic_request import Transcript, tools_of
 from .clients import anthropic_clients
 from .options import VendorOptions
 
+# The fields of a request that are sent to the route that counts tokens.
 _COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config")
 _LEAST_THINKING = 1024
 
@@ -20,12 +21,28 @@ _LEAST_THINKING = 1024
 class AnthropicModel(Adapter):
     """A model behind the Messages API, through the official SDK (extra `anthropic`).
 
-    `base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. Or pass a ready
-    async `client`. `options` are added to every request, and their `betas` go in its header.
-    `cache` turns prompt caching on.
+    Args:
+        name: The model's name, as the server knows it.
+        base_url: The server's URL. It defaults to `ANTHROPIC_BASE_URL`, or else to Anthropic's own.
+        api_key: It defaults to `ANTHROPIC_API_KEY`, or else to `ANTHROPIC_AUTH_TOKEN`. Only
+            Anthropic's own server needs a key. Pass `""` to keep yours from being sent to another
+            server.
+        stream: Whether to stream each reply, so that its text arrives as it is written.
+        client: A ready async SDK client, such as `AsyncAnthropicBedrock`, in place of `base_url`
+            and `api_key`. You close it, and use it on one event loop only.
+        options: More fields for the body of each request, such as `temperature`. It also takes
+            `extra_headers`, `extra_query`, `betas` and the vendor's own `tools`.
+        cache: Whether to use prompt caching.
+
+    Raises:
+        ImportError: The SDK is not installed.
+        TypeError: `client` is not an async client of this SDK.
+        ValueError: The name, URL or key is missing or malformed; `client` comes with `base_url` or
+            `api_key`; or `options` sets a field that the agent controls, such as `max_tokens`.
     """
 
     provider = "anthropic"
+    """The vendor's name, which labels tracing spans."""
 
     def __init__(
         self,
@@ -42,16 +59,29 @@ class AnthropicModel(Adapter):
         if betas := given.fields.pop("betas", None):
             given.headers["anthropic-beta"] = betas if isinstance(betas, str) else ",".join(betas)
         self._cache = given.fields.pop("cache_control", {"type": "ephemeral"} if cache else None)
-        # A mark on the last block is the older form, which every cloud platform takes.
-        self._marks_a_block = not isinstance(clients.first, clients.sdk.AsyncAnthropic)
+        # Clients for cloud platforms get `cache_control` on the last content block instead of at
+        # the top of the body, because every platform accepts that older form.
+        self._caches_by_block = not isinstance(clients.first, clients.sdk.AsyncAnthropic)
         super().__init__("anthropic", name, stream, clients, given)
 
     async def complete(self, request: Request) -> Reply:
+        """Send one request, and return the model's reply. A failed call is not retried.
+
+        Args:
+            request: What to send. While a reply streams, its `on_text` gets each piece of text.
+
+        Returns:
+            The reply, with its usage if the server reported any.
+
+        Raises:
+            ModelError: The server could not be reached, refused the request, or sent a broken
+                reply. Its `retryable` says whether another attempt may succeed.
+        """
         body, transcript = self._body(request)
         body["max_tokens"] = request.max_tokens
         if self._cache:
             last = body["messages"][-1]["content"]
-            if not self._marks_a_block:
+            if not self._caches_by_block:
                 body["cache_control"] = self._cache
             elif body["messages"][-1]["role"] == "user":
                 last[-1] = last[-1] | {"cache_control": self._cache}
@@ -61,10 +91,22 @@ class AnthropicModel(Adapter):
         return await self._connection.complete("/v1/messages", body, reader, request.on_text)
 
     async def count_tokens(self, request: Request) -> int | None:
+        """Ask the server how many input tokens a request would use.
+
+        Args:
+            request: The request to count. The model does not answer it.
+
+        Returns:
+            The count, or `None` if the server cannot count or refuses this request.
+
+        Raises:
+            ModelError: The failure may pass, as with a rate limit or a lost connection.
+        """
         body = {name: value for name, value in self._body(request)[0].items() if name in _COUNTED}
         return await self._connection.count("/v1/messages/count_tokens", body)
 
     def _body(self, request: Request) -> tuple[dict[str, Any], Transcript]:
+        """Return the body that sending and counting share, and the transcript in it."""
         body = self._options.around({"tools": tools_of(request)}, request, {"type": "none"})
         if request.system.strip():
             body["system"] = request.system
@@ -72,7 +114,8 @@ class AnthropicModel(Adapter):
         transcript = Transcript(preamble, request.messages, self._vendor)
         thinking = body.get("thinking") or {}
         if thinking.get("type") == "enabled":
-            # A budget must be below the cap, and cannot be turned on in the middle of a turn.
+            # The API wants a thinking budget below `max_tokens`, and does not let thinking be
+            # turned on in the middle of a tool loop.
             if request.max_tokens <= _LEAST_THINKING or not transcript.can_think():
                 del body["thinking"]
                 transcript = Transcript(preamble, request.messages, self._vendor, thinking=False)

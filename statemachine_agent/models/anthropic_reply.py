@@ -23,6 +23,12 @@ _FAILURES = ("schema_enforcement_failed", "server_timeout")
 
 
 class AnthropicReply(Reader):
+    """Reads one response of the Messages API.
+
+    `prefix` returns the request's fingerprint, which is kept with any thinking in the reply (see
+    `Transcript`). `cap` is the request's `max_tokens`.
+    """
+
     format = "Messages"
 
     def __init__(self, vendor: str, prefix: Callable[[], str], cap: int) -> None:
@@ -32,7 +38,7 @@ class AnthropicReply(Reader):
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._reason: str | None = None
         self._refusal = ""
-        self._counted = False
+        self._output_counted = False
 
     def whole(self, body: dict[str, Any]) -> None:
         self._blocks = dict(enumerate(body["content"]))
@@ -47,14 +53,15 @@ class AnthropicReply(Reader):
                 block = self._blocks[event["index"]] = event["content_block"]
                 return str(block.get("text") or "") if block["type"] == "text" else ""
             case "content_block_delta":
-                return self._grow(event["index"], event["delta"])
+                return self._add_delta(event["index"], event["delta"])
             case "message_delta":
                 self._end(event["delta"], event.get("usage"))
             case "message_stop":
                 self.complete = self.ended = True
         return ""
 
-    def _grow(self, index: int, delta: Block) -> str:
+    def _add_delta(self, index: int, delta: Block) -> str:
+        """Record a piece of a content block, and return it if it is text for the user."""
         block = self._blocks[index]
         for field, piece in delta.items():
             if field == "citation":
@@ -64,7 +71,8 @@ class AnthropicReply(Reader):
         return str(delta["text"]) if delta["type"] == "text_delta" else ""
 
     def _end(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
-        self._counted |= (usage or {}).get("output_tokens") is not None
+        """Record why the reply stopped, and raise `ModelError` if that makes it unusable."""
+        self._output_counted |= (usage or {}).get("output_tokens") is not None
         self._reason = fields.get("stop_reason") or self._reason
         self._refusal = (fields.get("stop_details") or {}).get("explanation") or ""
         self.complete |= self._reason is not None
@@ -72,9 +80,10 @@ class AnthropicReply(Reader):
             raise ModelError(f"the reply is unusable: it stopped with {self._reason}", True)
 
     def has_output(self) -> bool:
-        return self._counted
+        return self._output_counted
 
     def _content(self) -> list[Block]:
+        """Return the content blocks, with their streamed pieces joined."""
         blocks = {index: dict(block) for index, block in self._blocks.items()}
         for (index, field), pieces in self._pieces.items():
             block, text = blocks[index], "".join(pieces)
@@ -112,7 +121,11 @@ class AnthropicReply(Reader):
         return Reply(text, calls, None, stop, vendor=vendor, refusal=self._refusal)
 
     def reported(self) -> Usage:
-        """`input_tokens` leaves out the cache here, and the top level leaves out compaction."""
+        """Return the usage that the server reported.
+
+        This API's `input_tokens` leaves out cached tokens, so they are added. Its totals leave out
+        compaction, so the `iterations` are summed instead where there are any.
+        """
         iterations = self.counts.get("iterations")
         parts = iterations if iterations and isinstance(iterations, list) else [self.counts]
 
@@ -130,6 +143,7 @@ class AnthropicReply(Reader):
 
 
 def _mark(block: Block, stop: Stop) -> Block | None:
+    """Return a block's entry in the layout, or `None` if it cannot be sent back."""
     if block["type"] == "text":
         cited = {"citations": block["citations"]} if block.get("citations") else {}
         return text_mark(block["text"], cited)
@@ -137,7 +151,8 @@ def _mark(block: Block, stop: Stop) -> Block | None:
         direct = (block.get("caller") or {}).get("type", "direct") == "direct"
         return call_mark({} if direct else {"caller": block["caller"]})
     if block["type"] == "thinking" and not block.get("signature") and stop != "end":
-        return None  # Cut off before it was signed.
+        # The reply was cut off before this thinking was signed, and the API would refuse it.
+        return None
     if "input" in block:
         given = decode_arguments(block["input"])
         block = block | {"input": given if isinstance(given, dict) else {}}

@@ -41,17 +41,20 @@ class Transcript:
         self.messages: list[dict[str, Any]] = []
         self._hash, self._unhashed = hashlib.sha256(), [preamble]
         history = portable(messages, vendor)
-        lone = _lone_server_blocks(history, vendor)
+        unpaired = _unpaired_server_ids(history, vendor)
         for message in history:
             if message.role != "assistant":
-                self._add("user", [_result(message)] if message.role == "tool" else _said(message))
+                self._add(
+                    "user",
+                    [_result(message)] if message.role == "tool" else _text_and_images(message),
+                )
                 continue
             kept = own(message, vendor)
             valid = thinking and "prefix" in kept and kept["prefix"] == self.fingerprint()
             blocks = [
                 block
                 for block in _blocks(kept.get("layout", []), message)
-                if (valid or block["type"] not in THINKING) and _server_id(block) not in lone
+                if (valid or block["type"] not in THINKING) and _server_id(block) not in unpaired
             ]
             if not blocks or blocks[-1]["type"] in THINKING:
                 blocks.append({"type": "text", "text": EMPTY})
@@ -66,13 +69,18 @@ class Transcript:
         self.messages[-1]["content"] += blocks
 
     def fingerprint(self) -> str:
+        """Return a hash of the system prompt, the tools and the messages added so far."""
         for each in self._unhashed:
             self._hash.update(json.dumps(each, default=str).encode())
         self._unhashed = []
         return self._hash.hexdigest()[:16]
 
     def can_think(self) -> bool:
-        """Whether the turn under way, which results do not end, is new or began with thinking."""
+        """Return whether the API allows thinking in the next reply.
+
+        To the API, a whole tool loop is one assistant turn. Thinking is allowed if the next reply
+        starts a turn, or if the turn under way began with thinking.
+        """
         opening = None
         for message in reversed(self.messages):
             kind = message["content"][0]["type"]
@@ -83,7 +91,7 @@ class Transcript:
         return opening is None or opening in THINKING
 
 
-def _said(message: Message) -> list[Block]:
+def _text_and_images(message: Message) -> list[Block]:
     blocks: list[Block] = [{"type": "text", "text": message.content}]
     for image in message.images:
         source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
@@ -92,14 +100,16 @@ def _said(message: Message) -> list[Block]:
 
 
 def _result(message: Message) -> Block:
-    content = _said(message) if message.images else message.content
+    content = _text_and_images(message) if message.images else message.content
     block: Block = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}
-    if message.is_error:  # An error may hold only text.
+    # The API accepts only text in an error result.
+    if message.is_error:
         block |= {"is_error": True, "content": message.content.strip() or EMPTY}
     return block
 
 
 def _blocks(layout: list[Block], message: Message) -> Iterator[Block]:
+    """Yield the content blocks of an assistant's message, in their original order."""
     for part, fields in fill(layout, message):
         if part is None:
             yield fields
@@ -111,13 +121,15 @@ def _blocks(layout: list[Block], message: Message) -> Iterator[Block]:
 
 
 def _server_id(block: Block) -> str | None:
+    """Return the id in a call to one of the vendor's own tools, or in its result."""
     return block.get("id") if block["type"].endswith("_tool_use") else block.get("tool_use_id")
 
 
-def _lone_server_blocks(history: list[Message], vendor: str) -> set[str]:
-    """The ids of the vendor's own tool calls that lack a result, and results that lack a call.
+def _unpaired_server_ids(history: list[Message], vendor: str) -> set[str]:
+    """Return the ids of the vendor's own tool calls that lack a result, and the reverse.
 
-    A call is no such case while it waits for the model to go on, at the end of the history.
+    A call in the last reply of the history is not included, because the server can still supply its
+    result when the model goes on.
     """
     calls: set[str] = set()
     results: set[str] = set()

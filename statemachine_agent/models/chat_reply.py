@@ -1,4 +1,4 @@
-"""Builds a `Reply` from a Chat Completions response. A whole one is read as a single chunk."""
+"""Builds a `Reply` from a Chat Completions response."""
 
 from __future__ import annotations
 
@@ -19,11 +19,14 @@ _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "content_filter": "refusal",
 }
-_GROWING = ("reasoning_content", "reasoning")
-_WHOLE = ("extra_content", "thought_signature")
+# Vendors' own fields, which are kept in order to be sent back. Some arrive in pieces to be joined.
+_STREAMED_FIELDS = ("reasoning_content", "reasoning")
+_UNSPLIT_FIELDS = ("extra_content", "thought_signature")
 
 
 class ChatReply(Reader):
+    """Reads one Chat Completions response. An unstreamed one is read as a single chunk."""
+
     format = "Chat Completions"
 
     def __init__(self, vendor: str) -> None:
@@ -56,13 +59,14 @@ class ChatReply(Reader):
         self._refusal.append(str(delta.get("refusal") or ""))
         for piece in delta.get("tool_calls") or ():
             self._add_call(piece, streamed=part == "delta")
-        for name in _GROWING:
+        for name in _STREAMED_FIELDS:
             if isinstance(delta.get(name), str):
                 self._fields[name] = self._fields.get(name, "") + delta[name]
-        self._fields |= {name: delta[name] for name in _WHOLE if delta.get(name)}
+        self._fields |= {name: delta[name] for name in _UNSPLIT_FIELDS if delta.get(name)}
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail, streamed=part == "delta")
-        # A router may report a cut-off call as `tool_calls`, and the truth only in its own field.
+        # A router may give a cut-off call the finish reason `tool_calls`, and report the real
+        # reason only in `native_finish_reason`.
         for reason in (choice.get("finish_reason"), choice.get("native_finish_reason")):
             if reason == "error":
                 raise failures.from_body(choice.get("error") or "the reply failed")
@@ -71,12 +75,15 @@ class ChatReply(Reader):
         return content
 
     def _add_call(self, piece: dict[str, Any], streamed: bool) -> None:
+        """Add a piece to the tool call that it continues, or start a new call with it."""
         function, index = piece.get("function") or {}, piece.get("index")
         call = next((c for c in reversed(self._calls) if index in (None, c["index"])), None)
-        # Some servers give every call the same index, or none. A new id tells them apart; and
-        # where ids are blank too, a second name after the arguments have begun.
+        # Some servers give every call the same index, or none. A new id then marks a new call.
+        # Where ids are blank too, a name that comes after complete arguments marks one.
         if call and streamed and function.get("name") and call["name"]:
-            streamed = piece["id"] == call["id"] if piece.get("id") else not _is_whole(call)
+            streamed = (
+                piece["id"] == call["id"] if piece.get("id") else not _has_whole_arguments(call)
+            )
         if call is None or not streamed:
             call = {"index": index, "id": "", "name": "", "arguments": "", "fields": {}}
             self._calls.append(call)
@@ -84,9 +91,10 @@ class ChatReply(Reader):
         call["name"] = call["name"] or str(function.get("name") or "")
         if (arguments := function.get("arguments")) is not None:
             call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
-        call["fields"] |= {name: piece[name] for name in _WHOLE if piece.get(name)}
+        call["fields"] |= {name: piece[name] for name in _UNSPLIT_FIELDS if piece.get(name)}
 
     def _add_detail(self, detail: dict[str, Any], streamed: bool) -> None:
+        """Add a piece of `reasoning_details` to the entry that it continues, or as a new one."""
         details = self._fields.setdefault("reasoning_details", [])
         last = details[-1] if details and streamed and "data" not in detail else {}
         if not last or any(last.get(key) != detail.get(key) for key in ("type", "index")):
@@ -101,7 +109,8 @@ class ChatReply(Reader):
         stop = "refusal" if refusal else self._stop
         calls = []
         for call in self._calls:
-            # Marked as this server's own, an odd id goes back to it as it came.
+            # An id that other vendors would refuse is recorded as this server's own, so that it is
+            # sent back to this server unchanged.
             odd = {"id": call["id"]} if call["id"] and not is_portable_id(call["id"]) else {}
             own = {self.vendor: call["fields"] | odd} if call["fields"] or odd else None
             arguments = arguments_of(call["arguments"], stop)
@@ -113,5 +122,5 @@ class ChatReply(Reader):
         return openai_usage(self.counts, "prompt_tokens", "completion_tokens")
 
 
-def _is_whole(call: dict[str, Any]) -> bool:
+def _has_whole_arguments(call: dict[str, Any]) -> bool:
     return bool(call["arguments"]) and isinstance(decode_arguments(call["arguments"]), dict)

@@ -23,12 +23,13 @@ def chat_body(request: Request, vendor: str) -> dict[str, Any]:
 
 
 def function(tool: ToolSchema) -> dict[str, Any]:
+    """Describe a tool in the form that both of OpenAI's APIs take."""
     parameters = portable_schema(tool.parameters)
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
 
 
 def result_text(message: Message) -> str:
-    """OpenAI's APIs have no flag for an error."""
+    """Return a tool result's text. An error gets a prefix, as OpenAI's APIs have no flag for it."""
     return f"Error: {message.content}" if message.is_error else message.content
 
 
@@ -39,13 +40,14 @@ def _messages(messages: Sequence[Message], vendor: str) -> Iterator[dict[str, An
         if role == "assistant":
             yield from (_assistant(message, vendor) for message in same)
         elif role == "user":
-            # As one, since many chat templates insist that the roles alternate.
+            # Consecutive user messages are merged, since many chat templates insist that the roles
+            # alternate.
             yield _user("\n\n".join(message.content for message in same), images)
         else:
             for each in same:
                 text = result_text(each) or "[image]"
                 yield {"role": "tool", "tool_call_id": each.tool_call_id, "content": text}
-            if images:  # A tool's message can hold only text.
+            if images:  # A tool's message can hold only text, so a user's message carries these.
                 yield _user("These are the images in the results above, in order.", images)
 
 

@@ -28,9 +28,11 @@ _SECRET_NAME = re.compile("key|token|auth|secret|cookie", re.IGNORECASE)
 
 
 class Connection:
+    """Sends an adapter's requests, and turns each failure into a `ModelError`."""
+
     def __init__(self, clients: Clients, settings: Mapping[str, Any]) -> None:
         self._clients, self._settings = clients, settings
-        self._counts = True
+        self._can_count = True
         self.server: str = clients.first.base_url.netloc.decode()
 
     async def complete(
@@ -40,6 +42,8 @@ class Connection:
         reader: Reader,
         on_text: Callable[[str], Awaitable[None]] | None,
     ) -> Reply:
+        """Post `body`, and let `reader` build the reply. A `ModelError` has the usage so far."""
+
         async def read(response: Any) -> Reply:
             if not _is_stream(response):
                 reader.add_whole(await response.aread())
@@ -65,7 +69,11 @@ class Connection:
         return reply
 
     async def count(self, path: str, body: dict[str, Any]) -> int | None:
-        """None where the server will not count. If the request is at fault, sending it says so."""
+        """Return the server's count of input tokens, or `None` if it gives none.
+
+        Only a retryable error is raised. If the request itself is at fault, that is reported when
+        it is sent to the model. A server that lacks the route is not asked again.
+        """
 
         async def read(response: Any) -> int | None:
             with suppress(ValueError, TypeError, AttributeError):
@@ -74,16 +82,17 @@ class Connection:
             return None
 
         try:
-            counted: int | None = await self._post(path, body, read) if self._counts else None
+            counted: int | None = await self._post(path, body, read) if self._can_count else None
         except ModelError as error:
             if error.message.startswith(("HTTP 404", "HTTP 405", "HTTP 501")):
-                self._counts = False
+                self._can_count = False
             elif error.retryable:
                 raise
             return None
         return counted
 
     async def _post(self, path: str, body: Any, read: Callable[[Any], Awaitable[Any]]) -> Any:
+        """Post `body`, and return what `read` makes of the response."""
         import httpx2
 
         sdk, client = self._clients.sdk, await self._clients.get()
@@ -110,7 +119,8 @@ class Connection:
             failure = ModelError(f"the connection to {self.server} failed: {cause}", True)
         except any_sdk_error as error:
             failure = ModelError(f"the client could not send the request: {error}")
-        # A new error, outside the handlers, so that it leads to no request with a key in it.
+        # A new error is raised outside the `except` blocks, so that it is not chained to the SDK's
+        # exception, which holds the request and so the API key.
         message = without_secrets(failure.message, _secrets(client, self._settings))
         raise ModelError(
             " ".join(message.split())[:_LONGEST_ERROR],
@@ -120,6 +130,7 @@ class Connection:
         )
 
     async def _events(self, response: Any) -> AsyncIterator[tuple[str, str]]:
+        """Return the kind and data of each event, from server-sent events or Bedrock's frames."""
         import httpx2
 
         if "amazon" not in response.headers["content-type"]:
@@ -135,7 +146,11 @@ def _is_stream(response: Any) -> bool:
 
 
 async def _drain(events: AsyncIterator[object]) -> None:
-    """This frees an open connection for another call, and unwinds the readers of a closed one."""
+    """Read what is left of a stream, for a moment at most.
+
+    If the response is still open, that frees its connection for another call. If it is closed, that
+    lets the generators that were reading it finish.
+    """
     with suppress(Exception):
         async with asyncio.timeout(0.1):
             async for _ in events:
@@ -143,12 +158,13 @@ async def _drain(events: AsyncIterator[object]) -> None:
 
 
 def _encodable(body: object) -> object:
-    """Without lone surrogates and infinite numbers, which no vendor's JSON parser takes."""
+    """Return `body` with lone surrogates, NaN and infinities replaced, as vendors refuse them."""
     text = json.dumps(body, ensure_ascii=False, default=str)
     return json.loads(text.encode(errors="replace"), parse_constant=str)
 
 
 def _secrets(client: Any, settings: Mapping[str, Any]) -> Iterator[object]:
+    """Yield every credential that an error message might quote."""
     yield from (getattr(client, name, None) for name in _SECRETS)
     yield client.base_url.password
     for given in (

@@ -11,7 +11,8 @@ from typing import Any
 
 from statemachine_agent.core.values.model import ModelError
 
-_LASTING = (
+# An error whose type or code contains one of these would only happen again on a retry.
+_PERMANENT_KINDS = (
     *("invalid", "insufficient_", "authentication", "permission", "billing", "not_found"),
     *("too_large", "context_length", "policy", "validation"),
 )
@@ -26,13 +27,13 @@ def from_status(status: int, headers: Mapping[str, str], body: object) -> ModelE
 
 
 def from_body(error: Any) -> ModelError:
-    """An error that came under HTTP 200. It is worth a retry unless it says otherwise."""
+    """Convert an error sent under HTTP 200. It is retryable unless its type or code is final."""
     fields = error if isinstance(error, dict) else {}
     status = fields.get("status_code") or fields.get("code")
     if isinstance(status, int):
         return ModelError(_message(error), _is_transient(status))
     kind = f"{fields.get('type')} {status}".lower()
-    return ModelError(_message(error), not any(word in kind for word in _LASTING))
+    return ModelError(_message(error), not any(word in kind for word in _PERMANENT_KINDS))
 
 
 def _is_transient(status: int) -> bool:
@@ -40,7 +41,7 @@ def _is_transient(status: int) -> bool:
 
 
 def _message(body: object) -> str:
-    """Servers nest their message under several names, and proxies send whole pages."""
+    """Find the message in an error's body. Servers nest it variously, and proxies send pages."""
     if isinstance(body, list) and body:
         return _message(body[0])
     if isinstance(body, dict):
@@ -51,6 +52,7 @@ def _message(body: object) -> str:
 
 
 def _wait(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that the server asks for before a retry, if it names any."""
     readings: list[Callable[[], float]] = [
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),

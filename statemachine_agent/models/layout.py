@@ -23,11 +23,16 @@ def call_mark(fields: Block) -> Block:
 
 
 def own_mark(fields: Block) -> Block:
+    """Return the layout entry for a vendor's own block, such as thinking, which is kept whole."""
     return {"fields": fields}
 
 
 def fill(layout: list[Block], message: Message) -> Iterator[tuple[str | ToolCall | None, Block]]:
-    """Each part in order, with its fields: text, a call, or None for a block of the vendor's."""
+    """Yield the parts of `message` in the layout's order, each with the vendor's fields for it.
+
+    A part is text, a call, or `None` for a vendor's own block. If the text's length has changed,
+    all of it goes in the place of the first text. Whatever has no mark is yielded as well.
+    """
     lengths = [mark["text"] for mark in layout if "text" in mark]
     text, calls = message.content, list(message.tool_calls)
     edited = sum(lengths) != len(text)

@@ -14,17 +14,35 @@ from .options import VendorOptions
 from .responses_reply import ResponsesReply
 from .responses_request import responses_body
 
+# The fields of a request that are sent to the route that counts tokens.
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
 
 
 class OpenAIResponsesModel(Adapter):
     """A model behind the Responses API, through the official SDK (extra `openai`).
 
-    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. Or pass a ready async
-    `client`. `options` are added to every request. Nothing is stored with the vendor.
+    Requests are sent with `store=False`, unless `options` says otherwise.
+
+    Args:
+        name: The model's name, as the server knows it.
+        base_url: The server's URL. It defaults to `OPENAI_BASE_URL`, or else to OpenAI's own.
+        api_key: It defaults to `OPENAI_API_KEY`. Only OpenAI's own server needs a key. Pass `""` to
+            keep yours from being sent to another server.
+        stream: Whether to stream each reply, so that its text arrives as it is written.
+        client: A ready async SDK client, such as `AsyncAzureOpenAI`, in place of `base_url` and
+            `api_key`. You close it, and use it on one event loop only.
+        options: More fields for the body of each request, such as `temperature`. It also takes
+            `extra_headers`, `extra_query` and the vendor's own `tools`.
+
+    Raises:
+        ImportError: The SDK is not installed.
+        TypeError: `client` is not an async client of this SDK.
+        ValueError: The name, URL or key is missing or malformed; `client` comes with `base_url` or
+            `api_key`; or `options` sets a field that the agent controls, such as `max_tokens`.
     """
 
     provider = "openai"
+    """The vendor's name, which labels tracing spans."""
 
     def __init__(
         self,
@@ -40,6 +58,18 @@ class OpenAIResponsesModel(Adapter):
         super().__init__("responses", name, stream, clients, given, security={"bearer_auth": True})
 
     async def complete(self, request: Request) -> Reply:
+        """Send one request, and return the model's reply. A failed call is not retried.
+
+        Args:
+            request: What to send. While a reply streams, its `on_text` gets each piece of text.
+
+        Returns:
+            The reply, with its usage if the server reported any.
+
+        Raises:
+            ModelError: The server could not be reached, refused the request, or sent a broken
+                reply. Its `retryable` says whether another attempt may succeed.
+        """
         body = self._body(request) | {"max_output_tokens": max(SHORTEST_REPLY, request.max_tokens)}
         if self.stream:
             body["stream"] = True
@@ -47,6 +77,17 @@ class OpenAIResponsesModel(Adapter):
         return await self._connection.complete("/responses", body, reader, request.on_text)
 
     async def count_tokens(self, request: Request) -> int | None:
+        """Ask the server how many input tokens a request would use.
+
+        Args:
+            request: The request to count. The model does not answer it.
+
+        Returns:
+            The count, or `None` if the server cannot count or refuses this request.
+
+        Raises:
+            ModelError: The failure may pass, as with a rate limit or a lost connection.
+        """
         body = {name: value for name, value in self._body(request).items() if name in _COUNTED}
         return await self._connection.count("/responses/input_tokens", body)
 

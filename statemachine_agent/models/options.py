@@ -7,7 +7,8 @@ from typing import Any
 
 from statemachine_agent.core.values.model import Request
 
-# Each would undo what the machine has set, or spend tokens that no budget has reserved.
+# Options may not set these fields: each would override what the agent has set, or spend tokens that
+# no budget has reserved. The values say where the setting belongs instead.
 _RESERVED = {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_tokens="),
     **dict.fromkeys(("system", "instructions"), "system="),
@@ -17,7 +18,7 @@ _RESERVED = {
 
 
 class VendorOptions:
-    """Fields of the request's body, apart from the SDKs' `extra_headers` and `extra_query`."""
+    """An adapter's `options`, split into fields of the body, headers and query parameters."""
 
     def __init__(self, given: Mapping[str, Any] | None) -> None:
         self.fields = dict(given or {})
@@ -28,7 +29,10 @@ class VendorOptions:
             raise ValueError(f"options cannot set {name!r}; that comes from {_RESERVED[name]}")
 
     def around(self, body: dict[str, Any], request: Request, no_tools: object) -> dict[str, Any]:
-        """`body` with the options. A vendor's own tools are offered after the agent's."""
+        """Return `body` with the options added. The vendor's own tools come after the agent's.
+
+        `no_tools` is this API's value of `tool_choice` that forbids tool calls.
+        """
         body = {**self.fields, **body, "tools": [*body["tools"], *self.fields.get("tools", ())]}
         if not body["tools"]:
             for name in ("tools", "tool_choice", "parallel_tool_calls"):

@@ -23,18 +23,23 @@ is_portable_id = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 
 
 def own(value: Message | ToolCall, vendor: str) -> dict[str, Any]:
-    """The fields that this server wrote. They go back to it, and to no other."""
+    """Return the fields that the server `vendor` wrote. They are sent back to that server alone."""
     fields: dict[str, Any] = value.vendor.get(vendor, {}) if value.vendor else {}
     return fields
 
 
 def portable(messages: Iterable[Message], vendor: str) -> list[Message]:
-    """The user speaks first and last, no one is silent, and each call is followed by its result."""
+    """Return the history, repaired so that any vendor accepts it.
+
+    It does not start or end with a reply, unless the server paused that last reply. No user's
+    message or result is empty. Each call has a valid name and a unique id, and is followed by its
+    result.
+    """
     result: list[Message] = []
     taken: set[str] = set()
     for message, results in _with_results(messages):
         if message.role != "assistant":
-            result.append(_spoken(message))
+            result.append(_never_empty(message))
             continue
         if _needs_prompt(result, vendor):
             result.append(_GO_ON)
@@ -44,11 +49,16 @@ def portable(messages: Iterable[Message], vendor: str) -> list[Message]:
         for call, answer in zip(calls, results, strict=True):
             answer = answer or call.result("The result is not available.", is_error=True)
             moved = answer.tool_call_id != call.id
-            result.append(_spoken(answer.replace(tool_call_id=call.id) if moved else answer))
+            result.append(_never_empty(answer.replace(tool_call_id=call.id) if moved else answer))
     return [*result, _GO_ON] if _needs_prompt(result, vendor) else result
 
 
 def _with_results(messages: Iterable[Message]) -> Iterator[tuple[Message, list[Message | None]]]:
+    """Pair each assistant's message with the results of its calls, with `None` for a missing one.
+
+    A result that matches no call becomes a user's message. The list beside a user's message has no
+    meaning.
+    """
     entries: list[tuple[Message, list[Message | None]]] = []
     calls: tuple[ToolCall, ...] = ()
     results: list[Message | None] = []
@@ -69,17 +79,21 @@ def _with_results(messages: Iterable[Message]) -> Iterator[tuple[Message, list[M
 
 
 def _needs_prompt(before: list[Message], vendor: str) -> bool:
-    """A model speaks twice in a row only where its own server paused it."""
+    """Return whether a user's message must be inserted before the model speaks next.
+
+    The model may not speak first, and may speak twice in a row only if its own server paused it.
+    """
     return not before or (
         before[-1].role == "assistant" and "paused" not in own(before[-1], vendor)
     )
 
 
-def _spoken(message: Message) -> Message:
+def _never_empty(message: Message) -> Message:
     return message if message.content.strip() or message.images else message.replace(content=EMPTY)
 
 
 def _call(call: ToolCall, taken: set[str], vendor: str) -> ToolCall:
+    """Return the call with a valid id, name and arguments, and add that id to `taken`."""
     call_id = call.id
     usable = is_portable_id(call_id) or call_id == own(call, vendor).get("id")
     while call_id in taken or not usable:
@@ -95,7 +109,10 @@ def _call(call: ToolCall, taken: set[str], vendor: str) -> ToolCall:
 
 
 def portable_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Vendors take only a plain object at the top. Calls are still validated against the whole."""
+    """Flatten the top level of a schema into a plain object, which is all that vendors accept.
+
+    Calls are still validated against the original schema.
+    """
     properties: dict[str, Any] = {}
     for member in (*(each for name in _COMBINERS for each in schema.get(name, ())), schema):
         properties |= member.get("properties", {}) if isinstance(member, dict) else {}

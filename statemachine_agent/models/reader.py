@@ -16,18 +16,25 @@ _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError
 
 
 class Reader:
-    """Builds one `Reply`, from a whole body or from a stream's events."""
+    """Builds one `Reply`, from a whole body or from a stream's events.
+
+    A subclass implements `whole`, `event`, `reply` and `reported` for its wire format. The
+    connection calls `add_whole` or `add_event`, and then `finish`.
+    """
 
     format: str
+    """The name of the wire format, for error messages."""
 
     def __init__(self, vendor: str) -> None:
         self.vendor = vendor
         self.counts: dict[str, Any] = {}
         self.complete = False
+        """Whether the reply is whole. Its usage may still follow."""
         self.ended = False
         """Whether the stream's end marker has come."""
 
     def whole(self, body: dict[str, Any]) -> None:
+        """Take in the body of a response that was not streamed."""
         raise NotImplementedError
 
     def event(self, event: dict[str, Any]) -> str:
@@ -35,10 +42,11 @@ class Reader:
         raise NotImplementedError
 
     def reply(self) -> Reply:
-        """What has come so far, without its usage."""
+        """Return the reply as far as it has arrived, without its usage."""
         raise NotImplementedError
 
     def reported(self) -> Usage:
+        """Return the usage that the server has reported so far."""
         raise NotImplementedError
 
     def add_whole(self, data: bytes) -> None:
@@ -46,6 +54,7 @@ class Reader:
         self.complete = True
 
     def add_event(self, kind: str, data: str) -> str:
+        """Take in one raw event of a stream, and return any new text in it."""
         if data.strip() == "[DONE]":
             self.ended = True
         elif data.strip() and kind != "ping":
@@ -53,6 +62,7 @@ class Reader:
         return ""
 
     def _add(self, take: Callable[[Any], str | None], data: str | bytes, failed: bool) -> str:
+        """Parse `data` and pass it to `take`. Raise `ModelError` if it is an error or malformed."""
         try:
             fields = json.loads(data)
             self.add_counts(fields.get("usage"))
@@ -64,11 +74,15 @@ class Reader:
             raise ModelError(f"the response is not in the {self.format} format: {start}") from None
 
     def add_counts(self, counts: dict[str, Any] | None) -> None:
-        """They are running totals, so the last one wins."""
+        """Record token counts. Servers send running totals, so a later count wins."""
         self.counts |= {name: value for name, value in (counts or {}).items() if value is not None}
 
     def billed(self) -> Usage | None:
-        """The reported usage. Output whose count never came was still billed, and is estimated."""
+        """Return the usage to charge for this call, or `None` if it is unknown.
+
+        Output whose final count never arrived was still billed, so it is estimated. A complete
+        reply with no counts at all gives `None`.
+        """
         usage = self.reported()
         if self.complete and not usage.total_tokens:
             return None
@@ -82,6 +96,7 @@ class Reader:
         return bool(self.counts.keys() & {"completion_tokens", "output_tokens", "total_tokens"})
 
     def _so_far(self) -> Reply | None:
+        """Return the partial reply, or `None` if it is empty or cannot be read."""
         try:
             reply = self.reply()
         except _MALFORMED:
@@ -89,6 +104,7 @@ class Reader:
         return reply if reply.text or reply.tool_calls or reply.vendor else None
 
     def finish(self) -> Reply:
+        """Return the reply with its usage, or raise `ModelError` if it is unfinished or broken."""
         if not self.complete:
             raise ModelError("the stream ended before the reply did", True)
         try:
@@ -101,18 +117,20 @@ class Reader:
 
 
 def count(counts: Any, *path: str) -> int:
+    """Return the token count at `path` in nested dicts, or 0 if it is missing or implausible."""
     for name in path:
         counts = counts.get(name) if isinstance(counts, dict) else None
     return int(counts) if isinstance(counts, int | float) and 0 < counts < 1e15 else 0
 
 
 def openai_usage(counts: dict[str, Any], given: str, written: str) -> Usage:
-    """Chat Completions and Responses differ only in what they call the two sides."""
+    """Read either OpenAI API's usage. `given` and `written` name its input and output counts."""
     total, output = count(counts, "total_tokens"), count(counts, written)
     prompt = count(counts, given) or max(0, total - output)
     return Usage(
         prompt,
-        max(output, total - prompt),  # Some servers bill thinking in the total alone.
+        # Some servers count thinking only in the total.
+        max(output, total - prompt),
         cached_tokens=count(counts, f"{given}_details", "cached_tokens")
         or count(counts, "prompt_cache_hit_tokens"),
         cache_write_tokens=count(counts, f"{given}_details", "cache_write_tokens"),
@@ -121,5 +139,9 @@ def openai_usage(counts: dict[str, Any], given: str, written: str) -> Usage:
 
 
 def arguments_of(given: object, stop: Stop) -> dict[str, Any] | str:
-    """Empty arguments mean "none" only in a reply that was finished."""
+    """Decode a call's arguments.
+
+    Empty arguments become `{}` only if the reply ended normally. Otherwise they may have been cut
+    off, so they stay as empty text.
+    """
     return decode_arguments(given) if given or stop == "end" else ""

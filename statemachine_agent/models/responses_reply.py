@@ -15,6 +15,8 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class ResponsesReply(Reader):
+    """Reads one response of the Responses API."""
+
     format = "Responses"
 
     def __init__(self, vendor: str) -> None:
@@ -42,7 +44,8 @@ class ResponsesReply(Reader):
             raise failures.from_body(body["error"])
         if status not in ("completed", "incomplete"):
             raise ModelError(f"the response's status is {status!r}", retryable=True)
-        # An item's own done event has the encrypted reasoning that is valid to send back.
+        # Items that came in `response.output_item.done` events are kept in preference to the copies
+        # here, because theirs is the encrypted reasoning that is valid to send back.
         output = list(body["output"] or ()) if not self._items else body.get("output") or []
         self._items += output[len(self._items) :]
         if status == "incomplete":
@@ -79,7 +82,12 @@ def _text(item: Block, kind: str = "output_text", field: str = "text") -> str:
 
 
 def _layout(items: list[Block]) -> list[Block]:
-    """Nothing is stored, so bare reasoning cannot go back; nor then can the ids that it led to."""
+    """Return the layout of a reply's items, without what the server would refuse to take back.
+
+    The server stores nothing, so a reasoning item can be sent back only with its content. If any
+    lacks it, the vendor's own items are left out, and so are the ids that link the messages and
+    calls to that reasoning.
+    """
     thoughts = [item for item in items if item["type"] == "reasoning"]
     linked = bool(thoughts) and all(
         t.get("encrypted_content") or t.get("content") for t in thoughts

@@ -42,7 +42,7 @@ def _content(text: str, message: Message) -> str | list[Block]:
 
 def _assistant(message: Message, vendor: str) -> list[Block]:
     items = list(_items(message, vendor))
-    # A reasoning item is refused without the item that it led to, as when it was cut off.
+    # The API refuses a reasoning item that no message or call follows, as in a cut-off reply.
     while items and items[-1].get("type") == "reasoning":
         items.pop()
     return items or [{"role": "assistant", "content": EMPTY}]

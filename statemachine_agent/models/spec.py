@@ -25,6 +25,7 @@ _PROVIDERS: dict[str, Callable[..., Model]] = {
 
 
 def split_spec(spec: str) -> tuple[str, str]:
+    """Split a spec into its provider and the model's name, or raise `ValueError`."""
     provider, _, name = spec.partition(":")
     if provider not in _PROVIDERS or not name:
         forms = ", ".join(f"{each}:NAME" for each in _PROVIDERS)
@@ -39,7 +40,7 @@ def from_spec(spec: str, base_url: str | None = None, *, stream: bool = True) ->
 
 
 def as_model(given: object, who: str) -> Model:
-    """A model as it is, or the one that a spec names."""
+    """Return a model as it is, or build the one that a spec names. `who` labels any error."""
     if isinstance(given, str):
         return from_spec(given)
     if isinstance(given, type) or not isinstance(given, Model):

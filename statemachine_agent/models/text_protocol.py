@@ -28,14 +28,24 @@ _MOST_CANDIDATES = 200
 class TextProtocolModel:
     """Wraps a model that has no tool calling of its own.
 
-    The tools are listed in the system prompt, and the model decides with a JSON object that has
-    an `action` and an `input`. A reply with no decision in it gets a correction, and is a turn
-    like any other, so the run's limits hold.
+    The tools are listed in the system prompt, and the model decides with a JSON object that has an
+    `action` and an `input`. A reply with no decision in it gets a correction, and is a turn like
+    any other, so the run's limits hold. The wrapper has `count_tokens` if `model` has.
+
+    Args:
+        model: The model to wrap, or a spec such as `"ollama:llama3.2"`.
+
+    Raises:
+        TypeError: `model` is neither a model nor a string.
+        ValueError: The spec is not valid, or its vendor's key is missing.
+        ImportError: The SDK that the spec needs is not installed.
     """
 
     def __init__(self, model: Model | str) -> None:
         self.model = model = as_model(model, "TextProtocolModel")
+        """The wrapped model."""
         self.name = name_of(model)
+        """The wrapped model's name."""
         if count := getattr(model, "count_tokens", None):
 
             async def count_tokens(request: Request) -> int | None:
@@ -45,6 +55,21 @@ class TextProtocolModel:
             self.count_tokens = count_tokens
 
     async def complete(self, request: Request) -> Reply:
+        """Send a request as plain text, and read the model's decision from its reply.
+
+        Args:
+            request: What to send. Its tools, calls and results are rewritten as text. The reply is
+                not streamed to its `on_text`.
+
+        Returns:
+            A reply with one tool call or with the final answer. If the model made no decision, the
+                reply has `stop="continue"` and a correction as its `feedback`. It comes back
+                unchanged if no decision was due, as without tools, or if it is empty, refused or
+                cut off before one.
+
+        Raises:
+            ModelError: The wrapped model failed.
+        """
         reply: Reply = await call(self.model.complete, _as_text(request))
         if not request.tools or reply.stop in ("refusal", "continue") or not reply.text.strip():
             return reply
@@ -67,7 +92,10 @@ class TextProtocolModel:
 
 
 def _find_decision(text: str) -> dict[str, Any] | None:
-    """The first one: a model that runs on past it has invented the observations as well."""
+    """Return the first JSON object in `text` that is a decision, or `None`.
+
+    Later ones are ignored: a model that writes on after a decision has invented the tool's result.
+    """
     text = re.sub(r"(?s)\A\s*<think>.*?</think>", "", text)
     decoder, end = json.JSONDecoder(strict=False), 0
     for start in islice(re.finditer(r'\{\s*"', text), _MOST_CANDIDATES):
@@ -90,7 +118,11 @@ def _text(value: object) -> str:
 
 
 def _arguments(given: object, schema: ToolSchema | None) -> dict[str, Any] | str:
-    """A bare input belongs to the tool's only parameter, or to its only required one."""
+    """Turn a decision's `input` into a call's arguments.
+
+    An input that is not an object of arguments goes to the tool's only parameter, or to its only
+    required one.
+    """
     parameters = schema.parameters if schema else {}
     properties = parameters.get("properties", {})
     names = parameters.get("required") or list(properties)
@@ -106,6 +138,7 @@ def _arguments(given: object, schema: ToolSchema | None) -> dict[str, Any] | str
 
 
 def _as_text(request: Request) -> Request:
+    """Rewrite a request for a model without tools: they move into the system prompt."""
     system = "\n\n".join(filter(None, [request.system, _instructions(request)]))
     messages: list[Message] = []
     for message in _rewrite(request.messages):
@@ -130,6 +163,7 @@ def _instructions(request: Request) -> str:
 
 
 def _rewrite(messages: Sequence[Message]) -> Iterator[Message]:
+    """Yield the history with calls as JSON decisions, and results as the user's observations."""
     for message in messages:
         if message.role == "tool":
             kind = "Observation (error)" if message.is_error else "Observation"

@@ -16,7 +16,7 @@ class RemoteError(RuntimeError):
 
 
 def queue_of(agent: str) -> str:
-    """Each agent has a task queue, so workers need not all serve the same ones."""
+    """Name an agent's task queue. Each has its own, so workers can serve different agents."""
     return f"statemachine-agent/{agent}"
 
 

@@ -29,10 +29,26 @@ async def serve(
     deps: Any = None,
     steps_at_once: int = 200,
 ) -> None:
-    """Serve these agents by name, until cancelled. Then the steps under way are finished first.
+    """Run a worker for these agents, until it is cancelled.
 
-    `server` is a HOST:PORT, or a ready client for TLS, a namespace or a key. `steps_at_once` is
-    for each agent, and twice as many runs are kept in memory, so as not to be loaded again.
+    When it is cancelled, it finishes the steps under way first. Each agent gets a `Save` to the
+    store, and no limits.
+
+    Args:
+        agents: The agents, by the names that clients ask for.
+        store: The store that all workers and clients share: a `Store`, a `postgresql://` URL, or
+            the path of a SQLite file.
+        server: The Temporal server's `HOST:PORT`, or a ready `temporalio.client.Client` for TLS, a
+            namespace or a key.
+        deps: What tools get as `context.deps`, in every run.
+        steps_at_once: The most steps of each agent that run at one time. Twice as many runs are
+            kept in memory, so that they need not be loaded whole again.
+
+    Raises:
+        RemoteError: The server cannot be reached at the start.
+        StoreError: The store cannot be opened.
+        TypeError: `agents` is empty or not a mapping, or `steps_at_once` is not a whole number.
+        ValueError: `steps_at_once` is below 1.
     """
     check_amount("steps_at_once", steps_at_once, whole=True, least=1)
     if not isinstance(agents, Mapping) or not agents:
@@ -46,9 +62,11 @@ async def serve(
                 workflows=[RunWorkflow],
                 activities=[Steps(agent, shared, deps, 2 * steps_at_once).step],
                 max_concurrent_activities=steps_at_once,
-                # Each open poll of a machine that has vanished swallows one attempt at a step.
+                # Polls are kept few, because the server can hand a step to the open poll of a
+                # machine that has vanished, and each such poll wastes one of the step's attempts.
                 activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
-                # A stop reaches a step with the answer to a heartbeat.
+                # A step learns of a stop only from the answer to a heartbeat, so heartbeats must
+                # not be held back for long.
                 max_heartbeat_throttle_interval=timedelta(seconds=1),
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             )

@@ -1,6 +1,7 @@
-"""The workflow: a loop over one activity. Its history holds ids, versions and states, and no more.
+"""The workflow: a loop over one activity. Its history holds only ids, versions and states.
 
-It ends whenever the run rests, so a run that waits for days costs nothing. A signal restarts it.
+It ends whenever the run is done, halted or paused, so a run that waits for days costs nothing. A
+signal starts it again.
 """
 
 from __future__ import annotations
@@ -17,15 +18,18 @@ from statemachine_agent.core.values.run import RESTING
 NAME, STEP = "statemachine-agent run", "statemachine-agent step"
 HEARTBEAT_TIMEOUT = timedelta(seconds=5)
 STEPS_PER_HISTORY = 1000
-"""At six events a step, far below the 51,200 that Temporal allows, and its warning at 10,240."""
+"""After this many steps, the workflow continues with a new history.
 
-# Only a dead worker or a failed store fails a step in a way that is retried.
+A step adds six events. Temporal warns at 10,240 events in a history, and allows 51,200.
+"""
+
+# A step is retried only if its worker died or the store failed.
 _RETRIES = RetryPolicy(maximum_attempts=12, maximum_interval=timedelta(seconds=30))
 
 
 @dataclass(frozen=True)
 class Position:
-    """`version` is the number of transitions that the run has taken."""
+    """Where a run stands. `version` is the number of transitions that it has taken."""
 
     run_id: str
     version: int
@@ -34,17 +38,20 @@ class Position:
 
 @workflow.defn(name=NAME, sandboxed=False)
 class RunWorkflow:
+    """Takes one run forward, a step at a time, until it is done, halted or paused."""
+
     def __init__(self) -> None:
         self._woken_at: int | None = None
         self._stopping = False
 
     @workflow.signal
     def wake(self, version: int) -> None:
-        """The run that rests at this version can go on."""
+        """Let the run go on from `version`, even if a step reports that it is at rest there."""
         self._woken_at = version
 
     @workflow.signal
     def stop(self) -> None:
+        """Halt the run as `interrupted`, and cancel any step under way."""
         self._stopping = True
 
     @workflow.run
@@ -60,6 +67,7 @@ class RunWorkflow:
         workflow.continue_as_new(at)
 
     async def _step(self, at: Position) -> Position:
+        """Run one step, and return the new position. A stop that arrives meanwhile cancels it."""
         if self._woken_at == at.version:
             self._woken_at = None
         stopping, self._stopping = self._stopping, False

@@ -13,7 +13,7 @@ from statemachine_agent import ToolError, tool
 
 MAX_LENGTH = 1000
 MAX_DIGITS = 4000
-"""Arithmetic on huge integers holds the GIL, where no deadline can reach it."""
+"""Numbers are limited because arithmetic on huge ones holds the GIL, so no deadline can stop it."""
 
 
 def _check_size(digits: float) -> None:

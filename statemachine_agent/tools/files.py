@@ -17,15 +17,26 @@ def existing_folder(path: str | os.PathLike[str]) -> Path:
 
 
 class Files:
-    """`read_file` and `write_file`, for UTF-8 text of up to `max_bytes` under `workspace`.
+    """The tools `read_file` and `write_file`, for UTF-8 text inside one folder.
 
-    A path is judged after its symlinks are followed, so a link cannot lead out.
+    Give an agent the methods: `Agent(model, [files.read_file, files.write_file])`. A path is
+    checked after its symlinks are followed, so a link cannot lead out of the folder.
+
+    Args:
+        workspace: The folder that the tools stay in. It must exist.
+        max_bytes: The size of the largest file that they read or write.
+
+    Raises:
+        TypeError: `max_bytes` is not a whole number.
+        ValueError: `workspace` is not a folder, or `max_bytes` is negative.
     """
 
     def __init__(self, workspace: str | os.PathLike[str], *, max_bytes: int = 1_000_000) -> None:
         check_amount("Files: max_bytes", max_bytes, whole=True)
         self.workspace = existing_folder(workspace)
+        """The folder that the tools stay in, as an absolute path."""
         self.max_bytes = max_bytes
+        """The size of the largest file that the tools read or write."""
 
     @tool(repeatable=True)
     def read_file(self, path: str) -> str:
@@ -61,6 +72,7 @@ class Files:
         return f"Wrote {len(data):,} bytes to {path}."
 
     def _locate(self, path: str) -> Path:
+        """Resolve `path`. Raise `ToolError` if it leaves the workspace or is not a regular file."""
         # Resolved again below, because a symlink loop leaves the rest of the path unresolved.
         file = Path(os.path.realpath(self.workspace / path))
         if not file.is_relative_to(self.workspace) or Path(os.path.realpath(file)) != file:

@@ -1,8 +1,8 @@
-"""Stands between the agent and an MCP server's process, so that the server cannot outlive it.
+"""A script that starts an MCP server, and makes sure that it does not outlive the agent.
 
-It is run as a script, at the head of a process group of its own, and the server inherits its
-pipes. When the agent's end of them closes, even through SIGKILL, or when the server exits, it ends
-the whole group.
+The script leads a process group of its own, and the server inherits its stdin and stdout. It kills
+the whole group when the server exits, or when the agent closes those pipes or dies, even by
+SIGKILL.
 """
 
 import os
@@ -13,6 +13,7 @@ import sys
 from contextlib import suppress
 
 GRACE = 0.5
+"""The seconds that the server gets to exit before SIGTERM, and again before SIGKILL."""
 
 
 def keep(command: list[str]) -> None:

@@ -25,14 +25,28 @@ from .mcp_session import Session, Transport, describe, over_http, over_stdio
 
 
 class MCPServer:
-    """A server to start with a command, or to reach at a URL (extra `mcp`).
+    """An MCP server to start with a command, or to reach at a URL (extra `mcp`).
 
     Open it with `with` or `async with`, and pass it as an agent's tools: `Agent(model, [*server])`.
-    It raises `ConnectionError` if it does not start. After that, any failure is an error result.
+    Opening raises `ConnectionError` if the server does not start, and `ValueError` if `only` names
+    a tool that it lacks or a tool's schema is unusable. After that, any failure is an error result
+    for the model. Iterating over a server that is not open raises `RuntimeError`.
 
-    `only` picks tools by the server's names, and `prefix` goes before each name. `timeout` is the
-    most seconds that starting, or one call, may take. A command gets `env` and only a few basic
-    variables of this process, so that no key reaches it unasked.
+    Args:
+        target: A command, as one string or a list of words, or the URL of a streamable HTTP server.
+        env: A command's environment variables. Besides these it gets only a few basic ones, such as
+            `PATH` and `HOME`, so that no key reaches it unasked.
+        cwd: The folder that a command starts in.
+        headers: The HTTP headers to send to a URL.
+        only: The tools to take, by the server's names for them. All are taken by default.
+        prefix: Text to put before each tool's name.
+        timeout: The most seconds that starting, or one call, may take.
+
+    Raises:
+        ImportError: The extra `mcp` is not installed.
+        TypeError: `timeout` is not a number.
+        ValueError: The command is empty, `env` or `cwd` comes with a URL, `headers` comes with a
+            command, or `timeout` is negative or not finite.
     """
 
     def __init__(
@@ -54,20 +68,21 @@ class MCPServer:
         self._only = [only] if isinstance(only, str) else only
         self._tools: list[Tool[..., Any]] | None = None
         self._secrets = [*(env or {}).values(), *(headers or {}).values()]
-        self._last_words: list[str] = []
+        # The transport puts the last line of stderr or the HTTP status here, to explain a failure.
+        self._diagnostics: list[str] = []
         self._transport: Transport
         if isinstance(target, str) and target.startswith(("http://", "https://")):
             if env or cwd:
                 raise ValueError("env= and cwd= go with a command, not with a URL")
             self._where = urlsplit(target).netloc.rpartition("@")[2]
-            self._transport = partial(over_http, target, headers or {}, self._last_words)
+            self._transport = partial(over_http, target, headers or {}, self._diagnostics)
             return
         command = shlex.split(target) if isinstance(target, str) else [str(w) for w in target]
         if not command or headers:
             raise ValueError("give a command, or an http(s) URL; headers= goes with a URL")
         self._where = os.path.basename(command[0])
         folder = None if cwd is None else os.fspath(cwd)
-        self._transport = partial(over_stdio, command, env or {}, folder, self._last_words)
+        self._transport = partial(over_stdio, command, env or {}, folder, self._diagnostics)
 
     def __repr__(self) -> str:
         return f"MCP server {self._where!r}"
@@ -99,25 +114,27 @@ class MCPServer:
     def _start(self) -> Session:
         if self._tools is not None:
             raise RuntimeError(f"{self} is open already")
-        self._last_words.clear()
+        self._diagnostics.clear()
         session = Session(self._transport, self.timeout)
-        self._close = weakref.finalize(session, session.close)  # Also at the interpreter's exit.
+        # As a finalizer, this also closes the session when the interpreter exits.
+        self._close = weakref.finalize(session, session.close)
         return session
 
     def _opened(self, session: Session) -> Self:
+        """Wait for the session's list of tools. If that fails, close the session and raise."""
         try:
             if error := session.listed.exception():
                 slow = isinstance(error, TimeoutError)
                 cause = f"no answer in {self.timeout:g} s" if slow else describe(error)
-                cause = without_secrets(": ".join([cause, *self._last_words]), self._secrets)
+                cause = without_secrets(": ".join([cause, *self._diagnostics]), self._secrets)
                 raise ConnectionError(f"{self} did not start: {cause}")
-            self._tools = self._adopt(session)
+            self._tools = self._make_tools(session)
         except BaseException:
             self._close()
             raise
         return self
 
-    def _adopt(self, session: Session) -> list[Tool[..., Any]]:
+    def _make_tools(self, session: Session) -> list[Tool[..., Any]]:
         listed = {each.name: each for each in session.listed.result()}
         tools: dict[str, Tool[..., Any]] = {}
         for original in listed if self._only is None else self._only:
@@ -134,7 +151,7 @@ class MCPServer:
                 self.read_only.add(name)
             try:
                 tools[name] = Tool(
-                    self._calling(session, original),
+                    self._function_for(session, original),
                     name=name,
                     description=remote.description or remote.title or "",
                     schema=remote.input_schema,
@@ -144,7 +161,9 @@ class MCPServer:
                 raise ValueError(f"{self}: {error}; list the others under 'only'") from None
         return list(tools.values())
 
-    def _calling(self, session: Session, name: str) -> Any:
+    def _function_for(self, session: Session, name: str) -> Any:
+        """Return an async function that calls the server's tool `name`."""
+
         async def call(**arguments: Any) -> object:
             return _output(await session.call(name, arguments, self.timeout))
 
@@ -152,6 +171,7 @@ class MCPServer:
 
 
 def _output(result: Any) -> object:
+    """Convert an MCP result to text, or to a list if it has images. An error raises `ToolError`."""
     parts = [_part(each) for each in result.content]
     if not parts and result.structured_content is not None:
         parts = [json.dumps(result.structured_content, ensure_ascii=False)]
@@ -162,6 +182,7 @@ def _output(result: Any) -> object:
 
 
 def _part(content: Any) -> str | Image:
+    """Convert one piece of MCP content to text or an image, or else to a note that describes it."""
     inner = getattr(content, "resource", content)
     if isinstance(text := getattr(inner, "text", None), str):
         return text

@@ -1,7 +1,7 @@
 """A connection to one MCP server, held open on a thread of its own.
 
-The SDK's client must be opened and closed by one task. Here that task is out of the way, so any
-thread and any event loop can call through it.
+The SDK's client must be opened and closed by the same task. That task runs on a private event loop,
+so the tools can be called from any thread and any other loop.
 """
 
 from __future__ import annotations
@@ -31,11 +31,12 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 @asynccontextmanager
 async def over_stdio(
-    command: Sequence[str], env: Mapping[str, str], cwd: str | None, last_words: list[str]
+    command: Sequence[str], env: Mapping[str, str], cwd: str | None, diagnostics: list[str]
 ) -> AsyncIterator[Any]:
+    """Start a server as a process. At the end, add its last line of stderr to `diagnostics`."""
     from mcp import StdioServerParameters, stdio_client
 
-    # On Windows the SDK puts the server in a job object, which does the keeper's work.
+    # Windows needs no `mcp_keeper.py`: there the SDK ends the server through a job object.
     program, *arguments = [*_KEEPER, *command] if os.name == "posix" else command
     server = StdioServerParameters(command=program, args=arguments, env=dict(env), cwd=cwd)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -44,18 +45,19 @@ async def over_stdio(
                 yield streams
         finally:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
-            last_words += [line.strip() for line in log if line.strip()][-1:]
+            diagnostics += [line.strip() for line in log if line.strip()][-1:]
 
 
 @asynccontextmanager
 async def over_http(
-    url: str, headers: Mapping[str, str], last_words: list[str]
+    url: str, headers: Mapping[str, str], diagnostics: list[str]
 ) -> AsyncIterator[Any]:
+    """Connect to a server's URL. `diagnostics` holds the last HTTP status, if that was an error."""
     import httpx2
     from mcp.client.streamable_http import streamable_http_client
 
     async def note(response: httpx2.Response) -> None:
-        last_words[:] = [f"HTTP {response.status_code}"] if response.is_error else []
+        diagnostics[:] = [f"HTTP {response.status_code}"] if response.is_error else []
 
     async with (
         httpx2.AsyncClient(
@@ -67,6 +69,8 @@ async def over_http(
 
 
 class Session:
+    """A connection that starts to open as soon as it is made, and stays open until `close`."""
+
     def __init__(self, transport: Transport, start_timeout: float) -> None:
         self.listed: Future[list[Any]] = Future()
         """The server's tools, or why it did not start."""
@@ -78,6 +82,7 @@ class Session:
         self._thread.start()
 
     def _serve(self) -> None:
+        """Run the session's event loop. If it ends before the tools are listed, fail `listed`."""
         failure: BaseException = ConnectionError("it was closed")
         with asyncio.Runner(loop_factory=lambda: self._loop):
             try:
@@ -89,6 +94,7 @@ class Session:
             self.listed.set_exception(failure)
 
     async def _hold(self, transport: Transport, start_timeout: float) -> None:
+        """Connect, list the tools, and keep the client open until this task is cancelled."""
         from mcp import Client
 
         async with asyncio.timeout(start_timeout) as starting, Client(transport()) as client:
@@ -106,6 +112,7 @@ class Session:
             await asyncio.Event().wait()
 
     async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any:
+        """Call a tool from any event loop. Raise `ToolError` if the server gives no result."""
         if (client := self._client) is None:
             raise ToolError("Not run: the connection to its MCP server is closed.")
         job = asyncio.run_coroutine_threadsafe(client.call_tool(name, arguments), self._loop)
@@ -130,6 +137,7 @@ class Session:
 
 
 def describe(error: BaseException) -> str:
+    """Describe an error in one short line. For a group, describe its first error."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

@@ -17,11 +17,23 @@ from .files import existing_folder
 
 
 class Shell:
-    """`run_command`, which starts in `workspace` and can do whatever this process can.
+    """The tool `run_command`, which runs a shell command. It is not a sandbox.
 
-    When the shell exits or its time is up, its whole process group is killed. By default it gets
-    this process's environment without the `*_API_KEY` and `*_AUTH_TOKEN` variables, since
-    its output is sent to the model and kept in the run.
+    Give an agent the method: `Agent(model, [shell.run_command])`. A command can do whatever this
+    process can. When the shell exits or its time is up, its whole process group is killed.
+
+    Args:
+        workspace: The folder that each command starts in. It must exist.
+        timeout: The most seconds that one command may take.
+        max_bytes: The most output to keep. Of a longer output, the start and the end are kept.
+        env: The command's whole environment. By default it is this process's, without the
+            `*_API_KEY` and `*_AUTH_TOKEN` variables, since the output is sent to the model and kept
+            in the run.
+
+    Raises:
+        TypeError: `timeout` is not a number, or `max_bytes` is not a whole number.
+        ValueError: `workspace` is not a folder, `timeout` is negative or not finite, or `max_bytes`
+            is below 2.
     """
 
     def __init__(
@@ -35,9 +47,13 @@ class Shell:
         check_amount("Shell: timeout", timeout)
         check_amount("Shell: max_bytes", max_bytes, whole=True, least=2)
         self.workspace = existing_folder(workspace)
+        """The folder that each command starts in, as an absolute path."""
         self.timeout = timeout
+        """The most seconds that one command may take."""
         self.max_bytes = max_bytes
+        """The most bytes of output to keep."""
         self.env = env
+        """The command's environment, or `None` for this process's without its keys."""
 
     @tool(alone=True)
     async def run_command(self, command: str) -> str:
@@ -62,7 +78,7 @@ class Shell:
         ) as process:
             reading = in_thread(lambda: output.read(process.stdout))  # type: ignore[arg-type]
             exited, _ = await asyncio.wait([in_thread(process.wait)], timeout=self.timeout)
-        # A process that left the group may hold the pipe open for good.
+        # The wait is limited because a process that left the group may never close the pipe.
         await asyncio.wait([reading], timeout=1)
         if not exited:
             raise ToolError(f"{output}\n[killed after {self.timeout:g} s]".lstrip("\n"))
