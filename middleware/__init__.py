@@ -1,4 +1,4 @@
-"""The built-in middleware. Each uses only what yours can, so any of them is an example."""
+"""The built-in middleware. They use the same hooks as yours, so each is also an example."""
 
 from .context.history_window import HistoryWindow
 from .context.select_tools import SelectTools

@@ -1,4 +1,4 @@
-"""A middleware from one function."""
+"""Decorators that make a middleware from one async function."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Declarations(TypedDict, total=False):
-    """As on `Middleware`."""
+    """The decorators' keywords. Each sets the attribute of `Middleware` that has its name."""
 
     on: Collection[str]
     halts: Collection[str] | Mapping[str, Collection[str]]
@@ -35,7 +35,22 @@ class Declarations(TypedDict, total=False):
 
 
 class _Decorator(Generic[F]):
-    """Use it bare, or with declarations: `@wrap(on={"call_model"}, halts={"shouting"})`."""
+    """Turns an async function into a `Middleware` that has it as its only hook.
+
+    Use it bare, as `@wrap`, or with declarations: `@wrap(on={"call_model"}, halts={"shouting"})`.
+    The function takes the hook's parameters, without `self`.
+
+    Args:
+        function: The async function. Its name is the default `label`.
+        **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on
+            `Middleware`.
+
+    Returns:
+        The middleware or, if `function` is left out, a decorator that makes it.
+
+    Raises:
+        TypeError: A declaration is unknown, or is passed by position.
+    """
 
     def __init__(self, hook: str) -> None:
         self._hook = hook
@@ -57,5 +72,50 @@ class _Decorator(Generic[F]):
 
 
 wrap = _Decorator[Callable[[Step, Next], Awaitable[Run]]]("wrap")
+"""Make a middleware from an async function that goes around transitions.
+
+The function takes `(step, call_next)` and returns a `Run`, as `Middleware.wrap` does. Use it bare,
+or with declarations: `@wrap(on={"call_model"}, halts={"shouting"})`.
+
+Args:
+    function: The async function. Its name is the default `label`.
+    **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on `Middleware`.
+
+Returns:
+    The middleware or, if `function` is left out, a decorator that makes it.
+
+Raises:
+    TypeError: A declaration is unknown, or is passed by position.
+"""
 wrap_model = _Decorator[Callable[[Step, Request, NextModel], Awaitable[Reply]]]("wrap_model")
+"""Make a middleware from an async function that goes around every model call.
+
+The function takes `(step, request, call_next)` and returns a `Reply`, as `Middleware.wrap_model`
+does. Use it bare, or with declarations: `@wrap_model(halts={"leak"})`.
+
+Args:
+    function: The async function. Its name is the default `label`.
+    **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on `Middleware`.
+
+Returns:
+    The middleware or, if `function` is left out, a decorator that makes it.
+
+Raises:
+    TypeError: A declaration is unknown, or is passed by position.
+"""
 wrap_tool = _Decorator[Callable[[Step, ToolCall, NextTool], Awaitable[Message]]]("wrap_tool")
+"""Make a middleware from an async function that goes around every tool call.
+
+The function takes `(step, call, call_next)` and returns a `Message`, as `Middleware.wrap_tool`
+does. Use it bare, or with declarations: `@wrap_tool(label="redact")`.
+
+Args:
+    function: The async function. Its name is the default `label`.
+    **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on `Middleware`.
+
+Returns:
+    The middleware or, if `function` is left out, a decorator that makes it.
+
+Raises:
+    TypeError: A declaration is unknown, or is passed by position.
+"""

@@ -8,7 +8,15 @@ from statemachine_agent import Middleware
 
 
 class Stack(Middleware):
-    """Acts as if its members were listed in its place. Diagrams put its name before theirs."""
+    """Several middleware under one name, which act as if they were listed in its place.
+
+    Args:
+        name: The name that diagrams put before those of the members.
+        members: The middleware, outermost first. They may include other stacks.
+
+    Raises:
+        TypeError: `name` is not text, or `members` is not iterable.
+    """
 
     def __init__(self, name: str, members: Iterable[Middleware]) -> None:
         if not isinstance(name, str) or not isinstance(members, Iterable):

@@ -8,9 +8,18 @@ from .window import Window, goal_place
 
 
 class HistoryWindow(Middleware):
-    """The model sees the goal, and the newest `messages` or `tokens`. The history stays whole.
+    """Shows the model only the goal and the newest messages. The run's history stays whole.
 
-    A call and its results stay or go together, and the newest of them always stay.
+    A tool call and its results are kept or dropped together. The newest reply and what follows it
+    are always shown, even if they exceed the window. Given both sizes, both apply.
+
+    Args:
+        messages: How many of the newest messages to show, besides the goal.
+        tokens: How many tokens of the newest messages to show, by `estimate_tokens`.
+
+    Raises:
+        TypeError: Neither size is given, or one is not a whole number.
+        ValueError: A size is less than 1.
     """
 
     on = frozenset({"assemble"})

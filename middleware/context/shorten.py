@@ -1,10 +1,10 @@
-"""Cuts a text down, and says so in it."""
+"""Cuts the middle out of a long text."""
 
 from __future__ import annotations
 
 
 def shorten(text: str, most: int) -> str:
-    """The head and tail of `text`, in `most` characters with the note of what was cut."""
+    """Cut `text` to `most` characters: its head, a note of how much was cut, and its tail."""
     if len(text) <= most:
         return text
     note = "\n[{:,} of {:,} characters were cut]\n"

@@ -19,10 +19,25 @@ _MISSING = "\n(Some messages could not be summarized.)"
 
 
 class Summarize(Middleware):
-    """When the model would see more than `messages` or `tokens`, the older half is summarized.
+    """Replaces the older messages with a summary when a request outgrows a window.
 
-    It then sees the goal, the summary and the newer half. The history stays whole. A summary is
-    a model call like any other, on `model` if given, and has at most `max_tokens`.
+    The model then sees the goal, the summary, and the newest messages that fill half the window.
+    The run's history stays whole. Writing a summary is a model call that counts against the run's
+    budgets, but is not a turn. If a summary comes back empty or refused, the model is told that
+    messages are missing, and the next turn tries again.
+
+    Args:
+        messages: The size of the window in messages.
+        tokens: The size of the window in tokens, by `estimate_tokens`. Given both sizes, both
+            apply.
+        model: The model that writes summaries, or a spec such as `"anthropic:NAME"`. The default is
+            the agent's model.
+        max_tokens: The output cap of each summary, 16 or more.
+        prompt: The system prompt of a request for a summary.
+
+    Raises:
+        TypeError: Neither size is given, a number is not whole, or `model` is not a model.
+        ValueError: A number is too small, or `model` is not a valid spec.
     """
 
     on = frozenset({"assemble"})
@@ -52,17 +67,18 @@ class Summarize(Middleware):
         request, note = run.request, run.notes.get(self._note, {"covers": 0, "text": ""})
         seen, summary = request.messages, note["text"]
         goal = goal_place(run, seen)
-        # Counted from the end, which is what stays in place if an inner window has cut the start.
+        # The summary covers the first `covers` messages of the history. Find the rest by counting
+        # from the end, because an inner window may have cut the start of the request.
         start = max(0, len(seen) - (len(run.messages) - note["covers"]))
         while start and seen[start].role == "tool":
             start -= 1
         if overflow := self._window.start(seen[start:]):
             fits, end = start + overflow, start + self._window.start(seen[start:], share=0.5)
-            for stop in self._pieces(seen, start, end):
+            for stop in self._piece_ends(seen, start, end):
                 old = [seen[n] for n in range(start, stop) if n != goal]
                 text = await self._summary(step, seen[goal], summary, old) if old else summary
                 if old and not text:
-                    # The note stays as it is, so the next turn tries again.
+                    # The summary failed. Leave the note unchanged, so the next turn tries again.
                     summary, start = summary + _MISSING, max(start, fits)
                     break
                 summary, start, covers = text, stop, len(run.messages) - (len(seen) - stop)
@@ -73,8 +89,12 @@ class Summarize(Middleware):
         kept = [seen[goal], recap, *seen[start:]] if goal < start else [recap, *seen[start:]]
         return run.replace(request=request.replace(messages=kept))
 
-    def _pieces(self, seen: Sequence[Message], start: int, end: int) -> Iterator[int]:
-        """Where each piece ends, so that no request for a summary is much above the window."""
+    def _piece_ends(self, seen: Sequence[Message], start: int, end: int) -> Iterator[int]:
+        """Split `seen[start:end]` into pieces of about one window, and yield where each ends.
+
+        Each piece is summarized in a request of its own, so that no request is much larger than the
+        window. A piece never ends between a call and its results.
+        """
         tokens = 0
         for index in range(start, end):
             tokens += estimate_tokens(seen[index])
@@ -86,6 +106,7 @@ class Summarize(Middleware):
     async def _summary(
         self, step: Step, goal: Message, earlier: str, old: Sequence[Message]
     ) -> str:
+        """Ask for a summary of the `earlier` summary and the `old` messages. Empty if refused."""
         text = "\n".join([f"goal: {goal.content}", earlier, *_lines(old)])
         request = Request(self.prompt, [Message("user", text)], max_tokens=self.max_tokens)
         reply = await step.using(model=self.model).ask(request)
@@ -93,7 +114,7 @@ class Summarize(Middleware):
 
 
 def _lines(messages: Sequence[Message]) -> Iterator[str]:
-    """As text, so that the request needs no tools and has no calls to pair."""
+    """The messages as plain text, so that the request needs no tools and holds no tool calls."""
     for message in messages:
         if message.content:
             yield f"{'tool error' if message.is_error else message.role}: {message.content}"

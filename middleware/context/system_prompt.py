@@ -8,7 +8,15 @@ from statemachine_agent import Middleware, Next, Run, Step
 
 
 class SystemPrompt(Middleware):
-    """Puts the text of `write(step)` after the agent's fixed system prompt, in each turn."""
+    """Adds text that is computed in each turn to the end of the system prompt.
+
+    Args:
+        write: A function, sync or async, that takes the `Step` and returns the text. Empty text
+            adds nothing.
+
+    Raises:
+        TypeError: `write` is not callable. For fixed text, use `Agent(system=...)`.
+    """
 
     on = frozenset({"assemble"})
 

@@ -9,9 +9,15 @@ from .shorten import shorten
 
 
 class ToolOutputLimit(Middleware):
-    """Cuts the middle out of a result or an error of more than this many characters.
+    """Cuts the middle out of a tool's result or error message if it is too long.
 
-    The history keeps only what is left.
+    A note in the text says how much was cut. The history keeps only the shortened text.
+
+    Args:
+        characters: The most characters to keep, the note included.
+
+    Raises:
+        ValueError: `characters` is less than 100.
     """
 
     def __init__(self, characters: int = 10_000) -> None:

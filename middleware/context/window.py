@@ -1,4 +1,4 @@
-"""How much of a transcript fits, for the middleware that show the model less than all."""
+"""Works out which messages fit in a window, for `HistoryWindow` and `Summarize`."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ class Window:
         self.setting = ", ".join(f"{size:,} {unit}" for unit, size in sizes.items())
 
     def start(self, messages: Sequence[Message], share: float = 1) -> int:
-        """Where the newest messages that fit in this share of the window begin.
+        """The index of the oldest message that fits in `share` of the window, newest first.
 
-        Never at a result, which would part it from its call. The newest reply and what follows
-        it always stay, since the model could not go on without them.
+        It is never the index of a tool result, which would be parted from its call. The newest
+        reply and what follows it always count as fitting, since the model needs them to go on.
         """
         start, tokens, has_reply = len(messages), 0, False
         for index in reversed(range(len(messages))):
@@ -40,7 +40,10 @@ class Window:
 
 
 def goal_place(run: Run, seen: Sequence[Message]) -> int:
-    """Where the goal stands in a request that other middleware may have edited."""
+    """The index of the goal in `seen`, a request's messages that middleware may have edited.
+
+    It is 0 if the goal cannot be found.
+    """
     if len(seen) == len(run.messages):
         return run.goal_index
     goal = run.messages[run.goal_index]

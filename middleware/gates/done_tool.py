@@ -15,10 +15,18 @@ REMINDER = "If you have finished, call the done tool. If not, go on with the tas
 
 
 class DoneTool(Middleware, Generic[T]):
-    """Offers `done(answer)`, and answers a reply in plain text with a reminder to call it.
+    """Makes the model finish by calling a `done(answer)` tool.
 
-    `done` runs after the other calls of its reply, and is refused if one of them failed. With
-    `output`, the answer must be a valid value of that type, and `run.answer` is its JSON.
+    A reply in plain text gets a reminder to call it, except in a limit's wrap-up turn. `done` runs
+    after the other calls of its reply, and is refused if one of them failed.
+
+    Args:
+        output: The type of the answer. With `str`, the model may leave the answer out, and its
+            latest text is used. With any other type, an invalid answer goes back to the model as an
+            error, `run.answer` holds a valid one as JSON, and `result` converts it.
+
+    Raises:
+        TypeError: `output` has no JSON form.
     """
 
     on = frozenset({"dispatch"})
@@ -41,11 +49,11 @@ class DoneTool(Middleware, Generic[T]):
             """
             if not ((answer or "").strip() or context.run.latest_text):
                 raise ToolError("Not accepted: there is no answer yet. Pass one as `answer`.")
-            return _receive(context.run)
+            return _accept_answer(context.run)
 
         async def done_typed(context: Context[None], answer: Any) -> str:
             """Finish the task, with its result."""
-            return _receive(context.run)
+            return _accept_answer(context.run)
 
         done_typed.__annotations__["answer"] = output
         function = done if self._is_text else done_typed
@@ -56,7 +64,18 @@ class DoneTool(Middleware, Generic[T]):
             self.label = f"DoneTool {output.__name__ if isinstance(output, type) else output}"
 
     def result(self, run: Run) -> T:
-        """The run's answer as the output type. Raises `ValueError` if it has no valid one."""
+        """Convert a run's answer to the output type.
+
+        Args:
+            run: A run of an agent that has this middleware.
+
+        Returns:
+            The answer, as a value of the type `output`.
+
+        Raises:
+            ValueError: The run has no answer, or its answer is not of that type, as can happen
+                after a wrap-up turn.
+        """
         if run.answer is None:
             raise ValueError(f"run {run.id} has no answer: it is {run.state}. {run.detail or ''}")
         try:
@@ -78,7 +97,7 @@ class DoneTool(Middleware, Generic[T]):
                 and slot.result
                 and not slot.result.is_error
             ):
-                assert isinstance(slot.call.arguments, dict)  # Or it would not have started.
+                assert isinstance(slot.call.arguments, dict)  # Only a valid call is started.
                 answer = slot.call.arguments.get("answer")
                 if not self._is_text:
                     return run.propose(json.dumps(answer, ensure_ascii=False))
@@ -86,7 +105,8 @@ class DoneTool(Middleware, Generic[T]):
         return run if run.proposal is None or wrapping_up(run) else run.reject(REMINDER)
 
 
-def _receive(run: Run) -> str:
+def _accept_answer(run: Run) -> str:
+    """The result of a `done` call, unless its reply has already answered or had a call fail."""
     for slot in run.batch:
         if slot.result and slot.call.name == "done" and not slot.result.is_error:
             raise ToolError("Ignored: this reply has already given an answer.")

@@ -1,4 +1,4 @@
-"""A user's checks on what goes in, what is done, and what comes out."""
+"""Runs a user's checks on the goal, the tool calls and the answer."""
 
 from __future__ import annotations
 
@@ -18,11 +18,22 @@ _WHERE = {"goal": "start", "call": "dispatch", "answer": "check_controls"}
 
 
 class Guard(Middleware):
-    """Checks the `goal`, each valid `call` before any runs, or a proposed `answer`.
+    """Runs your own checks on the goal, on tool calls, or on a proposed answer.
 
-    A check takes its subject, and the step too if it has a second parameter. It returns `None` or
-    `True` to let it pass, text to send the model that correction, or `Guard.halt(why)` to halt
-    the run with `reason`. `False` is a correction with no advice.
+    A check is a function, sync or async. It takes its subject, and also the `Step` if it has a
+    second required parameter. It returns `None` or `True` to let the subject pass, text to send the
+    model as a correction, `False` to send a stock correction, or `Guard.halt(why)` to halt the run.
+    Any other result makes the run raise `TypeError`.
+
+    Args:
+        goal: Checks the goal's text at the start of the run. After a correction, the run goes on.
+        call: Checks each valid `ToolCall`, before any call of its reply runs. A corrected call does
+            not run, and has the correction as its error result.
+        answer: Checks a proposed answer. A correction rejects it, so the model must try again.
+        reason: The run's `reason` when a check halts it.
+
+    Raises:
+        TypeError: No check is given, or one is not callable.
     """
 
     def __init__(
@@ -46,7 +57,14 @@ class Guard(Middleware):
 
     @staticmethod
     def halt(detail: str) -> Halt:
-        """The verdict that halts the run, with this as its `detail`."""
+        """Make the verdict with which a check halts the run.
+
+        Args:
+            detail: Why, in a sentence for a person. It becomes `run.detail`.
+
+        Returns:
+            The value for the check to return.
+        """
         return Halt("guard", detail)
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
@@ -64,12 +82,14 @@ class Guard(Middleware):
         return await call_next(step.using(run=run))
 
     async def _refusal(self, step: Step, call: ToolCall) -> str | None:
+        """The error result for a call that is invalid or fails the check; otherwise `None`."""
         if refusal := step.why_not(call):
             return refusal
         correction = await self._judge(step, "call", call)
         return correction and f"Not run: {correction}"
 
     async def _judge(self, step: Step, subject: str, value: object) -> str | None:
+        """Run the check on `subject`, if there is one. Return its correction, or raise its halt."""
         if subject not in self._checks:
             return None
         check, takes_step = self._checks[subject]
@@ -84,10 +104,12 @@ class Guard(Middleware):
 
 
 def _went_nowhere(source: str, dest: str) -> bool:
+    """Whether a transition only paused, resumed or halted, leaving the goal still to check."""
     return source == "paused" or dest in ("paused", "halted")
 
 
 def _takes_step(check: Callable[..., Any]) -> bool:
+    """Whether the check has a second required parameter, for the step."""
     positional = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
     every = signature(check).parameters.values()
     return sum(p.kind in positional and p.default is Parameter.empty for p in every) == 2

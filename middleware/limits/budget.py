@@ -9,6 +9,8 @@ from .limit import Limit
 
 
 class Budget(Limit):
+    """A limit on tokens or dollars. With `wrap_up`, it keeps enough back for a last turn."""
+
     def __init__(self, bound: Bound, wrap_up: bool) -> None:
         super().__init__(bound)
         self.parts = [KeepBack(bound)] if wrap_up else []

@@ -12,11 +12,22 @@ from .budget import Budget
 
 
 class CostBudget(Budget):
-    """A ceiling like `TokenBudget`'s, in dollars. It halts as `cost_budget`.
+    """Limits what a run's model calls may cost, as `TokenBudget` limits their tokens.
 
-    Prices are looked up by the model's `name`, offline, in genai-prices (extra `cost`). `prices`
-    adds or overrides some, in dollars a million tokens: `{"name": (input, output)}`, or with
-    cache prices, `(input, output, cache read, cache write)`. A model with no price is an error.
+    The run halts as `cost_budget`, and `run.cost` has the total. Prices are looked up offline, by
+    the model's `name`, in genai-prices (extra `cost`). Building an agent raises `ValueError` if one
+    of its models has no price, or `ImportError` if the lookup is needed and the extra is missing.
+
+    Args:
+        dollars: The most that the run may spend.
+        prices: Prices to add or override, in dollars per million tokens, by model name. Each is
+            `(input, output)` or `(input, output, cache read, cache write)`. In the short form,
+            cached tokens cost as much as other input.
+        wrap_up: Keep enough back for one last turn, which asks for the best answer so far.
+
+    Raises:
+        TypeError: `prices` is not a mapping, or an amount is not a number.
+        ValueError: An amount is negative or not finite, or a model has neither two prices nor four.
     """
 
     def __init__(
@@ -46,6 +57,7 @@ class CostBudget(Budget):
         written = min(usage.cache_write_tokens, usage.input_tokens - read)
         if rates := self._prices.get(name):
             counts = usage.input_tokens - read - written, usage.output_tokens, read, written
+            # Without cache prices, cache reads and writes cost as much as other input.
             rates = (*rates, rates[0], rates[0])[:4]
             return sum(count * rate for count, rate in zip(counts, rates, strict=True)) / 1e6
         known = import_extra("genai_prices", "cost")

@@ -6,7 +6,7 @@ from statemachine_agent import Bound, Middleware, Next, Run, Step
 
 
 class Limit(Middleware):
-    """Declares a bound, which the machine holds, and halts a run that has used it up."""
+    """Declares a bound for the machine to enforce, and halts a run that has used it up."""
 
     def __init__(self, bound: Bound) -> None:
         self.bound = bound
@@ -16,11 +16,12 @@ class Limit(Middleware):
         self.label = f"{type(self).__name__} {bound.setting}"
 
     def _used(self, step: Step, run: Run) -> float:
+        """How much of the bound's quantity the run has used."""
         raise NotImplementedError
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
         run = await call_next(step)
-        # After call_next, and only with no proposal: an answer on the last turn still counts.
+        # A run with a proposed answer is not halted, so an answer on the last turn still counts.
         if run.proposal is None and self._used(step, run) >= self.bound.limit:
             return run.halt(self.bound.reason, self.bound.reached().detail)
         return run

@@ -9,9 +9,19 @@ from .wrap_up import WrapUp
 
 
 class MaxTurns(Limit):
-    """Halts as `max_turns` after this many replies. The last reply's calls still run.
+    """Halts a run as `max_turns` once the model has replied a given number of times.
 
-    With `wrap_up`, the last turn asks for the best answer so far instead.
+    The last reply's calls still run, and an answer in it still counts. Retries, summaries and a
+    sub-agent's replies are not turns.
+
+    Args:
+        turns: The most replies that a run may have.
+        wrap_up: Use the last turn to ask for the best answer so far, without tool calls. The run
+            still halts, but with that answer.
+
+    Raises:
+        TypeError: `turns` is not a whole number.
+        ValueError: `turns` is negative.
     """
 
     def __init__(self, turns: int, *, wrap_up: bool = False) -> None:
@@ -23,5 +33,7 @@ class MaxTurns(Limit):
 
 
 class _LastTurn(WrapUp):
+    """Makes the last allowed turn the wrap-up turn."""
+
     def is_due(self, step: Step) -> bool:
         return step.run.turns + 1 == self.bound.limit

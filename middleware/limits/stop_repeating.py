@@ -15,10 +15,19 @@ WARNING = (
 
 
 class StopRepeating(Middleware):
-    """Warns when a turn's calls and results have come `warn_at` times running, and halts as
-    `repeating` at `halt_at`. A cycle of up to `longest_cycle` turns counts the same way.
+    """Warns a model that keeps making the same calls with the same results, then halts the run.
 
-    Polling whose result changes is no repeat, and nor are equal calls within one reply.
+    The reason is `repeating`. Polling whose result changes is not a repeat, and nor are equal calls
+    within one reply.
+
+    Args:
+        halt_at: Halt when the same turn has come this many times in a row; 3 or more.
+        warn_at: Warn when it has come this many times; 2 or more. The default is `halt_at - 2`, or
+            2 if that is more.
+        longest_cycle: A repeating cycle of up to this many turns counts like a repeating turn.
+
+    Raises:
+        ValueError: A number is too small, or `warn_at` is not less than `halt_at`.
     """
 
     on = frozenset({"check_controls"})
@@ -54,6 +63,7 @@ class StopRepeating(Middleware):
         return run
 
     def _repeats(self, seen: list[str], times: int) -> bool:
+        """Whether the fingerprints in `seen` end with one cycle, `times` times in a row."""
         return any(
             seen[-length:] * times == seen[-length * times :]
             for length in range(1, min(self.longest_cycle, len(seen) // times) + 1)
@@ -61,7 +71,10 @@ class StopRepeating(Middleware):
 
 
 def _fingerprint(run: Run) -> str | None:
-    """Of the last turn's calls and results, whatever their ids and the order of calls or keys."""
+    """A hash of the last turn's calls and results, or `None` if it had none.
+
+    It does not depend on the calls' ids, their order, or the order of their arguments.
+    """
     count = len(run.reply.tool_calls) if run.reply else 0
     if not count or run.messages[-1].role != "tool":
         return None

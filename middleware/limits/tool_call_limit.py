@@ -23,10 +23,19 @@ _NOTE = "statemachine_agent.tool_calls"
 
 
 class ToolCallLimit(Middleware):
-    """Lets a run make `total` calls, and `per_tool` calls to each tool or to the named ones.
+    """Sets quotas on a run's tool calls.
 
-    A call past a quota gets an error result, and the run goes on. Only calls that reach their
-    tool count, and `done` is exempt.
+    A call past a quota gets an error result, and the run goes on. Only calls that reach their tool
+    count, and control tools such as `done` are exempt.
+
+    Args:
+        total: The most calls to all tools together.
+        per_tool: The most calls to each tool, or a mapping from tool names to their own quotas. A
+            name that the agent lacks is an error when the agent is built.
+
+    Raises:
+        TypeError: No quota is given, or one is not a whole number.
+        ValueError: A quota is negative.
     """
 
     on = frozenset({"dispatch"})
@@ -44,7 +53,8 @@ class ToolCallLimit(Middleware):
         for which, quota in quotas.items():
             check_amount(f"the limit on calls {which}", quota, whole=True)
         self.label = f"ToolCallLimit {', '.join(f'{n} {which}' for which, n in quotas.items())}"
-        # The calls of one reply run side by side, and must see each other's grants.
+        # The calls of the current reply that were let through, as tool names by call id. They run
+        # concurrently, so they share this record to avoid passing a quota together.
         self._granted: ContextVar[dict[str, str]] = ContextVar("granted")
 
     def validate(self, agent: Agent) -> None:
@@ -57,13 +67,14 @@ class ToolCallLimit(Middleware):
             run = await call_next(step)
         finally:
             self._granted.reset(token)
-        ran = Counter(s.call.name for s in run.batch if s.started and _counts(step, s.call))
-        # From the count that came in, so that two of these in one stack write the same note.
+        ran = Counter(s.call.name for s in run.batch if s.started and _uses_quota(step, s.call))
+        # Add to the count from before `call_next`, so that two `ToolCallLimit`s in one stack write
+        # the same note and do not count a call twice.
         return run if run.paused else run.with_note(_NOTE, before + ran)
 
     async def wrap_tool(self, step: Step, call: ToolCall, call_next: NextTool) -> Message:
         granted = self._granted.get()
-        if _counts(step, call) and call.id not in granted:
+        if _uses_quota(step, call) and call.id not in granted:
             used = Counter[str](step.run.notes.get(_NOTE)) + Counter(granted.values())
             if refusal := step.why_not(call) or self._over_quota(call.name, used):
                 raise ToolError(refusal)
@@ -71,6 +82,7 @@ class ToolCallLimit(Middleware):
         return await call_next(step, call)
 
     def _over_quota(self, name: str, used: Counter[str]) -> str | None:
+        """The error for the model if one more call to `name` would pass a quota."""
         quota = self.named.get(name, self.each)
         if self.total is not None and used.total() >= self.total:
             return f"Not run: all {self.total} tool calls are used. Finish without more."
@@ -79,6 +91,6 @@ class ToolCallLimit(Middleware):
         return None
 
 
-def _counts(step: Step, call: ToolCall) -> bool:
+def _uses_quota(step: Step, call: ToolCall) -> bool:
     tool = step.agent.tools.get(call.name)
     return tool is not None and not tool.control

@@ -11,9 +11,18 @@ from statemachine_agent import Event, Middleware, Observer, RunEnded, Step
 
 
 class Diagram(Middleware):
-    """Exports the path that a run took to `path`, in which `{id}` stands for the run's id.
+    """Writes a diagram of each run, with the transitions that it took, when it ends or pauses.
 
-    After a timeout or a stop the run does not wait for the file, but the process's exit does.
+    After a timeout or a stop, the run returns without waiting for the file. The file is still
+    written before the process exits.
+
+    Args:
+        path: The file to write, in which `{id}` stands for the run's id. Its suffix sets the
+            format: `.svg`, `.png`, `.pdf`, `.dot`, `.mmd` or `.html`.
+
+    Raises:
+        ValueError: The suffix is none of those.
+        NoRenderer: The format needs Graphviz, which is not installed.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -25,7 +34,8 @@ class Diagram(Middleware):
 
     def attend(self, step: Step) -> nullcontext[Observer]:
         async def draw_at_the_end(event: Event) -> None:
-            if isinstance(event, RunEnded) and event.run.id == step.run.id:  # Not a sub-agent's.
+            # A sub-agent's events arrive here too, so check whose run has ended.
+            if isinstance(event, RunEnded) and event.run.id == step.run.id:
                 from statemachine_agent.diagrams import export
 
                 path = self.path.replace("{id}", event.run.id)

@@ -28,9 +28,13 @@ _OUTCOME = ("state", "reason", "detail", "answer", "turns", "usage", "cost", "el
 
 
 class EventLog(Middleware):
-    """Appends to the JSON Lines file at `path`, in which `{id}` stands for the run's id.
+    """Appends each event of a run, and of its sub-agents, to a JSON Lines file.
 
-    It holds what was said and done, sub-agents included, but no text deltas and no image's bytes.
+    The log holds what was said and done. It leaves out streamed pieces of text and vendor fields,
+    and has only the size of a request or an image. A failed write stops the run with its `OSError`.
+
+    Args:
+        path: The file, in which `{id}` stands for the run's id. Missing directories are created.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -52,6 +56,7 @@ class EventLog(Middleware):
 
 
 def _fields(event: Event) -> dict[str, object]:
+    """The event's own fields, with a request cut down to its size and a run to its outcome."""
     fields = attrs.asdict(event, recurse=False)
     del fields["run"], fields["agent"]
     if isinstance(event, ModelCallStarted):
@@ -63,6 +68,7 @@ def _fields(event: Event) -> dict[str, object]:
 
 
 def _plain(value: object) -> object:
+    """`value` as dicts and lists, without vendor fields or the bytes of images."""
     if isinstance(value, Image):
         return repr(value)
     if attrs.has(type(value)):

@@ -1,6 +1,6 @@
-"""From one run's events to spans, in the GenAI conventions.
+"""Turns one run's events into spans that follow OpenTelemetry's GenAI conventions.
 
-The names are literals, since the constants for them are deprecated.
+The attribute names are written out, because OpenTelemetry's constants for them are deprecated.
 """
 
 from __future__ import annotations
@@ -26,17 +26,20 @@ _FINISH = {"end": "stop", "length": "length", "refusal": "content_filter", "cont
 
 
 class Spans:
+    """The open spans of one call to `run` or `step`: a root, and one for each call under way."""
+
     def __init__(self, tracer: Any, name: str, content: bool, run: Run) -> None:
         from opentelemetry import trace
 
         self._api, self._tracer, self._content, self.run_id = trace, tracer, content, run.id
-        about = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
-        about["statemachine_agent.run.id"] = run.id
-        self.root = tracer.start_span(f"invoke_agent {name}", attributes=about)
+        attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+        attributes["statemachine_agent.run.id"] = run.id
+        self.root = tracer.start_span(f"invoke_agent {name}", attributes=attributes)
         self._models: list[tuple[str, Any]] = []
         self._calls: dict[str, Any] = {}
 
     def of_call(self, call: ToolCall) -> Any:
+        """The span of this tool call, or the root if it has none."""
         return self._calls.get(call.id, self.root)
 
     def observe(self, event: Event) -> None:
@@ -51,17 +54,19 @@ class Spans:
                 self._calls[call.id] = self._start_call(call)
             case ToolCallEnded(call=call, result=result) if call.id in self._calls:
                 span = self._calls.pop(call.id)
-                self._say(span, "gen_ai.tool.call.result", result.content)
+                self._set_content(span, "gen_ai.tool.call.result", result.content)
                 if result.is_error:
                     kind = type(event.error).__name__ if event.error else "ToolError"
                     self._fail(span, kind, result.content)
                 span.end()
 
     def end(self, run: Run, error: BaseException | None) -> None:
+        """End the root span, and mark any span that is still open as cancelled."""
         for span in (*(span for _, span in self._models), *self._calls.values()):
             self._fail(span, "cancelled", "The run ended first.")
             span.end()
-        # Under names of our own, or a backend would add them to those of the model calls.
+        # The totals avoid the `gen_ai.usage` names, which a backend would add to the usage of the
+        # model calls and so count twice.
         totals = {"state": run.state, "turns": run.turns, "tokens": run.usage.total_tokens}
         self.root.set_attributes({f"statemachine_agent.run.{k}": v for k, v in totals.items()})
         if error or run.reason:
@@ -69,23 +74,23 @@ class Spans:
             self._fail(self.root, kind, str(error or run.detail))
         self.root.end()
 
-    def _start(self, operation: str, subject: str, about: dict[str, Any], kind: Any) -> Any:
+    def _start(self, operation: str, subject: str, attributes: dict[str, Any], kind: Any) -> Any:
         parent = self._api.set_span_in_context(self.root)
-        about["gen_ai.operation.name"] = operation
-        return self._tracer.start_span(f"{operation} {subject}", parent, kind, about)
+        attributes["gen_ai.operation.name"] = operation
+        return self._tracer.start_span(f"{operation} {subject}", parent, kind, attributes)
 
     def _start_model(self, event: ModelCallStarted) -> Any:
         request: Request = event.request
         model = next((m for m in event.agent.models() if name_of(m) == event.model), None)
-        about = {
+        attributes = {
             "gen_ai.provider.name": getattr(model, "provider", "unknown"),
             "gen_ai.request.model": event.model,
             "gen_ai.request.max_tokens": request.max_tokens,
         }
-        span = self._start("chat", event.model, about, self._api.SpanKind.CLIENT)
+        span = self._start("chat", event.model, attributes, self._api.SpanKind.CLIENT)
         if self._content:
-            self._say(span, "gen_ai.system_instructions", _text(request.system))
-            self._say(span, "gen_ai.input.messages", list(map(_message, request.messages)))
+            self._set_content(span, "gen_ai.system_instructions", _text_parts(request.system))
+            self._set_content(span, "gen_ai.input.messages", list(map(_message, request.messages)))
         return span
 
     def _end_model(self, event: ModelCallEnded) -> None:
@@ -93,26 +98,29 @@ class Spans:
         if event.model not in names:
             return
         _, span = self._models.pop(names.index(event.model))
-        span.set_attributes({f"gen_ai.usage.{k}": v for k, v in _counts(event.usage).items()})
+        span.set_attributes(
+            {f"gen_ai.usage.{k}": v for k, v in _usage_attributes(event.usage).items()}
+        )
         if reply := event.reply:
             finish = (
                 "tool_call" if reply.tool_calls and reply.stop == "end" else _FINISH[reply.stop]
             )
             span.set_attribute("gen_ai.response.finish_reasons", [finish])
             said = _message(Message("assistant", reply.text, reply.tool_calls))
-            self._say(span, "gen_ai.output.messages", [said | {"finish_reason": finish}])
+            self._set_content(span, "gen_ai.output.messages", [said | {"finish_reason": finish}])
         else:
             self._fail(span, type(event.error).__name__, str(event.error))
         span.end()
 
     def _start_call(self, call: ToolCall) -> Any:
-        about = {"gen_ai.tool.name": call.name[:64], "gen_ai.tool.call.id": call.id}
-        about["gen_ai.tool.type"] = "function"
-        span = self._start("execute_tool", call.name[:64], about, self._api.SpanKind.INTERNAL)
-        self._say(span, "gen_ai.tool.call.arguments", call.arguments)
+        attributes = {"gen_ai.tool.name": call.name[:64], "gen_ai.tool.call.id": call.id}
+        attributes["gen_ai.tool.type"] = "function"
+        span = self._start("execute_tool", call.name[:64], attributes, self._api.SpanKind.INTERNAL)
+        self._set_content(span, "gen_ai.tool.call.arguments", call.arguments)
         return span
 
-    def _say(self, span: Any, name: str, value: object) -> None:
+    def _set_content(self, span: Any, name: str, value: object) -> None:
+        """Set an attribute that holds what was said, but only if `content` is on."""
         if self._content:
             span.set_attribute(name, value if isinstance(value, str) else json.dumps(value))
 
@@ -121,7 +129,7 @@ class Spans:
         span.set_status(self._api.StatusCode.ERROR, message if self._content else None)
 
 
-def _counts(usage: Usage) -> dict[str, int]:
+def _usage_attributes(usage: Usage) -> dict[str, int]:
     return {
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
@@ -131,12 +139,13 @@ def _counts(usage: Usage) -> dict[str, int]:
     }
 
 
-def _text(text: str) -> list[dict[str, Any]]:
+def _text_parts(text: str) -> list[dict[str, Any]]:
     return [{"type": "text", "content": text}] if text else []
 
 
 def _message(message: Message) -> dict[str, Any]:
-    parts = _text(message.content)
+    """A message in the form that the GenAI conventions give it."""
+    parts = _text_parts(message.content)
     if message.role == "tool":
         result = {"id": message.tool_call_id, "response": message.content}
         parts = [{"type": "tool_call_response", **result}]

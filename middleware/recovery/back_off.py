@@ -6,5 +6,8 @@ import random
 
 
 def back_off(first: float, failures: int) -> float:
-    """Doubles with each failure, up to 64 times. The jitter keeps many runs out of step."""
+    """The seconds to wait: `first`, doubled for each further failure, up to 64 times `first`.
+
+    Up to half is taken off at random, so that runs which failed together do not retry together.
+    """
     return float(first * 2 ** min(failures - 1, 6) * random.uniform(0.5, 1))

@@ -16,7 +16,18 @@ from statemachine_agent.models.spec import as_model
 
 
 class Fallback(Middleware):
-    """On any `ModelError`, tries these models in order. Each request starts with the usual one."""
+    """Tries other models, in order, when a model call fails with any `ModelError`.
+
+    Every request goes to the usual model first. If all the models fail, one `ModelError` names each
+    failure, and is retryable if any of them was.
+
+    Args:
+        *models: The models to fall back on, or specs such as `"anthropic:NAME"`.
+
+    Raises:
+        TypeError: No model is given, or an argument is neither a model nor text.
+        ValueError: A spec is not valid.
+    """
 
     def __init__(self, *models: Model | str) -> None:
         if not models:
@@ -35,6 +46,6 @@ class Fallback(Middleware):
         raise ModelError(
             "; ".join(f"{name_of(model)}: {error}" for model, error in failures),
             retryable=bool(waits),
-            # A retry asks every model again, so it must suit the one that asked for longest.
+            # A retry may ask every model again, so it must wait as long as any of them asked.
             retry_after=max((wait for wait in waits if wait is not None), default=None),
         ) from failures[-1][1]

@@ -9,10 +9,18 @@ from .back_off import back_off
 
 
 class Retry(Middleware):
-    """Makes up to `attempts` attempts in all, while the error is retryable.
+    """Tries a model call again when it fails with a retryable `ModelError`.
 
-    It waits as long as the server asks, or else backs off from `backoff` seconds. It gives up at
-    once if the wait would pass the deadline, or `max_wait` seconds.
+    It waits for the error's `retry_after`, or else backs off exponentially, with jitter. It gives
+    up at once if the wait would pass the deadline.
+
+    Args:
+        attempts: The most attempts, the first one included.
+        backoff: The longest first wait, in seconds. It doubles with each further failure.
+        max_wait: The longest wait, in seconds. If the server asks for more, it gives up at once.
+
+    Raises:
+        ValueError: `attempts` is less than 1, or a time is negative or not finite.
     """
 
     def __init__(self, attempts: int = 3, *, backoff: float = 0.5, max_wait: float = 300) -> None:

@@ -9,10 +9,18 @@ from .back_off import back_off
 
 
 class ToolRetry(Middleware):
-    """Makes up to `attempts` attempts at a call to a `@tool(repeatable=True)`.
+    """Tries a failed call again if its tool is marked `@tool(repeatable=True)`.
 
-    It retries exceptions and timeouts. It does not retry invalid arguments, or a `ToolError`
-    that the tool raised without `retryable=True`.
+    It retries exceptions and timeouts. It does not retry invalid arguments, or a `ToolError` that
+    the tool raised without `retryable=True`. It gives up at once if the wait would pass the
+    deadline.
+
+    Args:
+        attempts: The most attempts, the first one included.
+        backoff: The longest first wait, in seconds. It doubles with each further failure.
+
+    Raises:
+        ValueError: `attempts` is less than 1, or `backoff` is negative or not finite.
     """
 
     def __init__(self, attempts: int = 3, *, backoff: float = 0.5) -> None:

@@ -11,14 +11,16 @@ _UNSAFE = re.compile(
 
 
 def printable(text: str) -> str:
-    """`text` with what could steer a terminal written as an escape. Tabs and newlines stay."""
+    """Escape the characters that could control a terminal. Tabs and newlines are kept."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, most: int = 200) -> str:
+    """`text` as one printable line of at most `most` characters, ending in "..." if it was cut."""
     line = printable(" ".join(text[: 4 * most].split()))
     return line if len(line) <= most and len(text) <= 4 * most else f"{line[: most - 3]}..."
 
 
 def head_and_tail(text: str, most: int = 300) -> str:
+    """`text`, or if it is longer than `most` characters, its two ends with " ... " between."""
     return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"

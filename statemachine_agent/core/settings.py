@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 
 def choices(wrong: str, right: Iterable[str]) -> str:
-    """The end of an error message about a misspelled name."""
+    """The end of an error about a misspelled name: the closest right name, or all of them."""
     names = list(right)
     if close := get_close_matches(wrong, names, 1):
         return f"did you mean {close[0]!r}?"

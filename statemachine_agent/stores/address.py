@@ -12,12 +12,12 @@ Where = Store | str | os.PathLike[str]
 
 
 def open_store(where: Where, *, create: bool = True) -> Store:
-    """A `postgresql://` URL is a `PostgresStore`, and any other text the path of a SQLite file."""
+    """The store that `where` names: a `postgresql://` URL, a SQLite file's path, or a `Store`."""
     if isinstance(where, Store):
         return where
     if isinstance(where, str) and where.startswith(("postgresql://", "postgres://")):
         return PostgresStore(where, create=create)
     if isinstance(where, str) and ("://" in where or where == ":memory:"):
-        # It is not shown, since it may hold a password.
+        # The message leaves out the URL, since it may hold a password.
         raise StoreError("a store is the path of a SQLite file, or a postgresql:// URL")
     return SQLiteStore(where, create=create)

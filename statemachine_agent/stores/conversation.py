@@ -18,10 +18,22 @@ from .save import saving
 from .store import RunBusy
 
 _STARTING_SECONDS = 2
+"""For this long, a run that has taken no step counts as about to start, not as crashed."""
 
 
 class Conversation:
-    """Any text is a valid `name`. Each message is a new run, with its limits afresh."""
+    """A named series of runs in a store, each of which starts from the transcript of the last.
+
+    Each message is a new run, whose limits count from zero.
+
+    Args:
+        store: A `Store`, the path of a SQLite file, or a `postgresql://` URL.
+        name: Any text. A name that the store does not know starts a new conversation.
+
+    Raises:
+        TypeError: `name` is not text.
+        StoreError: The store cannot be opened.
+    """
 
     def __init__(self, store: Where, name: str) -> None:
         if not isinstance(name, str):
@@ -30,15 +42,33 @@ class Conversation:
         self._record = f"conversation {hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]}"
 
     def last_run(self) -> Run | None:
-        """Its `messages` are the whole conversation."""
+        """Load the conversation's newest run.
+
+        Returns:
+            The run, whose `messages` are the whole conversation, or `None` if there is none yet.
+
+        Raises:
+            StoreError: The store cannot be read.
+        """
         run_id = self.store.fields(self._record).get("last")
         return None if run_id is None else self.store.load(run_id)
 
     def run(self, agent: Agent, message: str | Message, **options: Unpack[RunOptions]) -> Run:
-        """Load the conversation, run the agent on the message, and save it as it goes.
+        """Load the conversation, run the agent on a new message, and save the run as it goes.
 
-        It raises `RunBusy` while the last run is paused or under way. One that crashed is first
-        halted, as `interrupted`.
+        If the last run crashed, it is first halted as `interrupted`, and its open calls do not run.
+
+        Args:
+            agent: The agent to run. A `Save` to this store is added if it has none.
+            message: The user's next message, which is the new run's goal.
+            **options: `deps`, `on_event`, `parent` and `stop`, as for `Agent.run`.
+
+        Returns:
+            The run, once it is done, halted or paused.
+
+        Raises:
+            RunBusy: The last run is paused or under way.
+            StoreError: The store cannot be read or written.
         """
         agent = saving(agent, self.store)
         return agent.run(self.start(agent, message), **options)
@@ -46,25 +76,56 @@ class Conversation:
     async def arun(
         self, agent: Agent, message: str | Message, **options: Unpack[RunOptions]
     ) -> Run:
-        """`run` for async code."""
+        """Run the agent on a new message and save the run as it goes: `run` for async code.
+
+        Args:
+            agent: The agent to run. A `Save` to this store is added if it has none.
+            message: The user's next message, which is the new run's goal.
+            **options: `deps`, `on_event`, `parent` and `stop`, as for `Agent.run`.
+
+        Returns:
+            The run, once it is done, halted or paused.
+
+        Raises:
+            RunBusy: The last run is paused or under way.
+            StoreError: The store cannot be read or written.
+        """
         agent = saving(agent, self.store)
         return await agent.arun(await call(self.start, agent, message), **options)
 
     def start(self, agent: Agent, message: str | Message) -> Run:
-        """The next run, saved but not yet stepped: for an agent with `Save` to stream."""
+        """Create and save the next run without stepping it, so that you can stream it.
+
+        Pass it at once to an agent that has a `Save` to the same store. If the last run crashed, it
+        is first halted as `interrupted`.
+
+        Args:
+            agent: The agent that will take the run.
+            message: The user's next message, which is the new run's goal.
+
+        Returns:
+            The new run, with the conversation so far as its history.
+
+        Raises:
+            RunBusy: The last run is paused or under way.
+            StoreError: The store cannot be read or written.
+        """
         with self.store.claim(self._record):
             return self._start(saving(agent, self.store), message)
 
     def _start(self, agent: Agent, message: str | Message) -> Run:
         last = self.last_run()
-        agent.start(message)  # A bad message must change nothing.
+        agent.start(message)  # Raises for a bad message, before anything is changed.
         if last and last.state == "paused":
             raise RunBusy(f"the conversation's last run, {last.id}, is paused; resume it first")
         if last and not last.finished:
-            # Between `start` and its first step a run is not claimed, and only its age tells.
+            # Nobody holds a run's claim between `start` and its first step, so only its age tells a
+            # run that is about to start from one that crashed.
             about = json.loads(self.store.fields(last.id)["about"])
             if not last.path and time.time() - about["started"] < _STARTING_SECONDS:
                 raise RunBusy(f"the conversation's last run, {last.id}, has only just started")
+            # With `stop` already set, this halts a crashed run as `interrupted`. If the run is
+            # still under way elsewhere, it raises `RunBusy`.
             (stop := threading.Event()).set()
             last = agent.run(last, stop=stop)
         run = agent.start(message, last.messages if last else ())

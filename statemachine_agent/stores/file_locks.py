@@ -1,7 +1,8 @@
-"""File locks, which the system lifts when their holder dies.
+"""File locks, which the system releases when their holder dies.
 
-A classic POSIX lock is also lifted when its process closes any descriptor of the file, as a tool
-does that merely reads it. Linux has a kind that belongs to one descriptor, and that is used here.
+A classic POSIX lock is also released when its process closes any descriptor of the file, as happens
+when a tool merely reads it. So where they exist, as on Linux, this module uses open file
+description locks, which belong to one descriptor.
 """
 
 from __future__ import annotations
@@ -14,14 +15,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-# The bytes by which SQLite tells that somebody has the database, and its log's index, open.
+# The `(start, length)` of the bytes that SQLite locks to show that the database and the index of
+# its write-ahead log are open, by the suffix of the file.
 _SQLITE_IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
 
 _mutex = threading.Lock()
+# For each lock file's path: its open descriptor, and the bytes that this process has locked.
 _files: dict[str, tuple[int, set[int]]] = {}
 
 
 def _forget_in_a_child() -> None:
+    """Close the descriptors that a fork inherits, or the child would keep its parent's locks."""
     while _files:
         os.close(_files.popitem()[1][0])
 
@@ -31,6 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _lock(file: int, kind: Literal["read", "write", "none"], start: int, length: int) -> None:
+    """Lock or unlock a range of bytes, without waiting."""
     import fcntl
 
     if hasattr(fcntl, "F_OFD_SETLK"):
@@ -43,7 +48,10 @@ def _lock(file: int, kind: Literal["read", "write", "none"], start: int, length:
 
 @contextmanager
 def locked(path: str, name: str) -> Iterator[None]:
-    """Each name is one byte of an empty file. Raises `BlockingIOError` if it is held."""
+    """Hold the lock called `name`. Raises `BlockingIOError` if any thread or process has it.
+
+    The name's hash picks one byte to lock in the file at `path`, which stays empty.
+    """
     byte = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
     with _mutex:
         if path not in _files:
@@ -65,7 +73,11 @@ def locked(path: str, name: str) -> Iterator[None]:
 
 @contextmanager
 def in_use(database: str) -> Iterator[None]:
-    """Back up SQLite's own locks. Without them, another process would delete the live log."""
+    """Duplicate SQLite's "in use" locks with ones that closing another descriptor cannot release.
+
+    If a tool read the file and so released SQLite's own, another process would take itself for the
+    last user, and delete the write-ahead log while it is in use.
+    """
     import fcntl
 
     files = []

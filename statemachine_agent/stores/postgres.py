@@ -26,7 +26,7 @@ _CREATE = f"""
         PRIMARY KEY (record, log, position));
     CREATE TABLE IF NOT EXISTS statemachine_agent.format AS SELECT {VERSION} AS version;
 """
-# So that the server finds out in seconds that a machine has vanished, and lifts its claims.
+# These let the server notice within seconds that a client has vanished, and release its claims.
 _KEEP_ALIVE = """
     SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = 10000
@@ -42,8 +42,10 @@ _WRITE = """
 
 
 class _Lane:
-    """One connection. A record is claimed and written on the same one, so if that is lost, and the
-    claim with it, nothing more of the record can be written.
+    """One connection, with its lock and the claims that were taken on it.
+
+    A record is always claimed and written on the same lane. `claims` has the connection that took
+    each claim, so that a write can be refused once that connection, and so the claim, is lost.
     """
 
     def __init__(self) -> None:
@@ -53,10 +55,20 @@ class _Lane:
 
 
 class PostgresStore(Store):
-    """For any number of machines (extra `postgres`). It makes its schema if `create` is on.
+    """A store in PostgreSQL, which any number of machines can share (extra `postgres`).
 
-    `url` is a libpq connection string. A claim is a session's advisory lock, so a pooler in
-    between must be in session mode.
+    A run is claimed with a session's advisory lock, so any connection pooler in between must be in
+    session mode.
+
+    Args:
+        url: A libpq connection string, such as `postgresql://HOST/DB`.
+        create: Create the schema `statemachine_agent` and its tables if they are missing.
+        connections: The most connections to open. All runs share them.
+
+    Raises:
+        ImportError: The extra is not installed.
+        StoreError: The URL is not valid, the server cannot be reached, the tables are missing and
+            `create` is off, or they are in another version of the format.
     """
 
     def __init__(self, url: str, *, create: bool = True, connections: int = 4) -> None:
@@ -87,6 +99,7 @@ class PostgresStore(Store):
 
     @contextmanager
     def _connected(self, record: str) -> Iterator[Any]:
+        """Lock the record's connection, reopening it if needed. Its errors become `StoreError`."""
         lane = self._lane(record)
         try:
             with lane.lock:
@@ -144,6 +157,7 @@ class PostgresStore(Store):
 
 
 def _key(record: str) -> int:
+    """The record's name as the signed 64-bit number that an advisory lock takes."""
     return int.from_bytes(hashlib.sha256(record.encode()).digest()[:8], signed=True)
 
 

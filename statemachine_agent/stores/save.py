@@ -25,14 +25,22 @@ from .journal import Journal
 from .store import Store, StoreError
 
 _PULSE = 2.0
-"""Seconds between saves while the run waits: the most of its time that a crash can lose."""
+"""Seconds between saves while a run waits, and so the most elapsed time that a crash can lose."""
 
 
 class Save(Middleware):
-    """Saves each transition, and each call before it runs and when it ends.
+    """Saves a run to a store as it goes, so that it can be resumed after a pause or a crash.
 
-    `store` may be a path or a URL. The run is claimed for as long as it is being
-    advanced. If that or a write fails, a `StoreError` stops it before its next side effect.
+    It saves after each transition, before each model call and tool call, and when a tool call ends.
+    While the run is being advanced, it is claimed, so that nobody else can advance it. If it is
+    already claimed, or the store has a newer copy, `run` or `step` raises `RunBusy`. If a write
+    fails, a `StoreError` stops the run before its next side effect.
+
+    Args:
+        store: A `Store`, the path of a SQLite file, or a `postgresql://` URL.
+
+    Raises:
+        StoreError: The store cannot be opened.
     """
 
     def __init__(self, store: Where) -> None:
@@ -51,7 +59,8 @@ class Save(Middleware):
         async def pulse() -> None:
             while True:
                 await asyncio.sleep(_PULSE)
-                with suppress(StoreError):  # The next event will meet it too.
+                # If the store keeps failing, the next event's save raises the error in the run.
+                with suppress(StoreError):
                     await call(journal.save, step.snapshot(), next(numbers))
 
         run_id, pulsing = step.run.id, asyncio.create_task(pulse())
@@ -64,14 +73,16 @@ class Save(Middleware):
 
 
 def _needs_saving(event: Event, is_own: bool) -> bool:
-    if isinstance(event, ModelCallEnded):  # A turn's reply is committed in a moment.
+    """Whether to save at this event. `is_own` is false for the events of a sub-agent."""
+    # A turn's reply needs no save of its own, because its transition is about to be saved.
+    if isinstance(event, ModelCallEnded):
         return not (is_own and event.reply and event.run.state == "call_model")
     own = Transitioned | ToolCallStarted | ToolCallEnded
     return isinstance(event, ModelCallStarted) or (is_own and isinstance(event, own))
 
 
 def saving(agent: Agent, store: Store) -> Agent:
-    """The agent with a `Save` to this store, unless it has one."""
+    """The agent with a `Save` to this store added, unless it already has one."""
     if any(isinstance(each, Save) and each.store == store for each in agent.stack):
         return agent
     return agent.replace(middleware=[*agent.middleware, Save(store)])

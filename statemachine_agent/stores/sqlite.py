@@ -34,13 +34,23 @@ _IDENTITY = """
 """
 _BUSY_SECONDS = 30
 _CHECKED_BYTES = 50_000_000
+"""A file below this size is checked for damage when it is opened."""
 
 
 class SQLiteStore(Store):
-    """For any number of threads and processes on one machine, on a local disk.
+    """A store in one SQLite file, for any number of threads and processes on one machine.
 
-    What was saved survives a killed process. With `fsync` it also survives a power cut, at the
-    cost of a wait for the disk at each save. Without `create`, a missing file is an error.
+    The file must be on a local disk, with POSIX file locks. What was saved survives a killed
+    process.
+
+    Args:
+        path: The file. An empty `-lock` file is kept beside it.
+        create: Create the file and its directories if they are missing.
+        fsync: Wait for the disk at each save, so that what was saved also survives a power cut.
+
+    Raises:
+        StoreError: The file is missing and `create` is off, cannot be opened, is damaged, is not a
+            store, or is in another version of the format.
     """
 
     def __init__(
@@ -65,6 +75,7 @@ class SQLiteStore(Store):
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
+        """Lock the connection, opening it if needed. Its errors become `StoreError`."""
         try:
             with self._lock:
                 if self._pid != os.getpid():  # A connection must not be used across a fork.
@@ -80,6 +91,7 @@ class SQLiteStore(Store):
             raise StoreError(f"{self} cannot be used: {error}") from None
 
     def _open(self) -> sqlite3.Connection:
+        """Connect, and create the tables in an empty file or check an existing store."""
         with ExitStack() as closing:
             os.makedirs(os.path.dirname(self.address), exist_ok=True)
             db = sqlite3.connect(self.address, timeout=_BUSY_SECONDS, check_same_thread=False)
@@ -125,7 +137,8 @@ class SQLiteStore(Store):
             _write(db, record, fields, entries)
 
     def try_write(self, record: str, fields: Mapping[str, str], entries: Sequence[Entry]) -> bool:
-        # Some writes must be the waiting kind, as only that moves the log into the main file.
+        # Leave every 200th write to `write`, because only a write that may wait checkpoints the
+        # write-ahead log into the main file.
         if self._fsync or next(self._writes) % 200 == 0 or not self._lock.acquire(blocking=False):
             return False
         try:
@@ -134,12 +147,13 @@ class SQLiteStore(Store):
             self._set_waiting(False)
             _write(self._db, record, fields, entries)
         except sqlite3.Error:
-            return False  # It is busy, or `write` will say what is wrong.
+            return False  # The caller falls back on `write`, which waits or reports the error.
         finally:
             self._lock.release()
         return True
 
     def _set_waiting(self, waits: bool) -> None:
+        """Set whether a write may block, to wait for another writer or to checkpoint the log."""
         if waits != self._waits:
             self._db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000 * waits}")
             self._db.execute(f"PRAGMA wal_autocheckpoint = {1000 * waits}")
@@ -172,7 +186,8 @@ def _write(
 
 
 def _create(db: sqlite3.Connection) -> None:
-    # Changing the journal mode does not wait for another process that is doing the same.
+    # SQLite's busy timeout does not cover two processes that change the journal mode at once, so
+    # retry here.
     for tries_left in reversed(range(100 * _BUSY_SECONDS)):
         try:
             db.execute("PRAGMA journal_mode = WAL")
@@ -185,7 +200,11 @@ def _create(db: sqlite3.Connection) -> None:
 
 
 def _close(closing: ExitStack, lock: threading.Lock, pid: int) -> None:
-    """Not under a write that a timed-out run left behind, nor in a forked child."""
+    """Close the connection when the store is collected or the process exits.
+
+    It is left open in a forked child, which does not own it, and while another thread is using it,
+    as a write from a timed-out run may be.
+    """
     if pid == os.getpid() and lock.acquire(blocking=False):
         try:
             closing.close()

@@ -1,4 +1,4 @@
-"""Failures that say what happened."""
+"""Assertions about runs, whose failures say what happened instead."""
 
 from __future__ import annotations
 
@@ -9,7 +9,15 @@ from statemachine_agent import Event, Run, ToolCallEnded, ToolError
 
 
 def assert_path(run: Run, *states: str | EllipsisType) -> None:
-    """Assert the states that the run went through, from its first. `...` stands for any stretch."""
+    """Assert which states a run went through, from its first state to its present one.
+
+    Args:
+        run: The run to check.
+        *states: The names of the states, in order. `...` matches any number of states, or none.
+
+    Raises:
+        AssertionError: The run took another path. The message shows where the two differ.
+    """
     __tracebackhide__ = True
     taken = [*(hop.source for hop in run.path), run.state]
     parts = ["(?:.*\n)*" if each is ... else f"{re.escape(each)}\n" for each in states]
@@ -35,9 +43,12 @@ def assert_path(run: Run, *states: str | EllipsisType) -> None:
 
 
 def raise_tool_errors(event: Event) -> None:
-    """Pass it as `on_event=`, and an exception in a tool fails the test with its own traceback.
+    """An observer that lets an exception in a tool fail the test, with its own traceback.
 
-    A `ToolError` is meant for the model, so it stays an error result.
+    Pass it as `on_event=`. A `ToolError` is meant for the model, so it stays an error result.
+
+    Args:
+        event: An event of the run. Only a `ToolCallEnded` with an `error` has any effect.
     """
     if isinstance(event, ToolCallEnded) and event.error and not isinstance(event.error, ToolError):
         raise event.error

@@ -31,11 +31,23 @@ def check_contract(
     deps: Any = None,
     shares_state: bool = False,
 ) -> None:
-    """Raise an `AssertionError` that names the rule, if the middleware breaks one.
+    """Test that a middleware keeps the rules of a run, over many generated runs.
 
-    It is put at a random place among built-in limits, around a model and tools that fail in
-    every way. `tools` are those that it needs to find; they are never called. Changing its own
-    attributes counts as a fault, unless it `shares_state` between runs on purpose.
+    In each run it stands at a random place among built-in middleware, around a model and tools that
+    fail in every way. Time is faked, and calls that wait for approval are decided at random.
+
+    Args:
+        middleware: The middleware to test. The same instance serves all the runs.
+        runs: How many runs to try.
+        seed: The seed of the first run. Each later run takes the next number.
+        tools: Tools that the middleware needs the agent to have. The model never calls them.
+        machine: A custom machine, if the middleware needs one.
+        deps: What the middleware gets as `step.deps`.
+        shares_state: Allow the middleware to change its own attributes, because it shares state
+            between runs on purpose. Otherwise that is a fault.
+
+    Raises:
+        AssertionError: A rule was broken. The message names it, and the seed that repeats the run.
     """
     __tracebackhide__ = True
     tools = list(tools)
@@ -64,6 +76,7 @@ def check_contract(
 
 
 def _stack(world: World, middleware: Middleware) -> list[Middleware]:
+    """The middleware under test and a random choice of built-in ones, in random order."""
     dice = world.dice
     others = [TokenBudget(dice.choice([300, 3000, 9000])), Timeout(50.5), Retry(), HistoryWindow(4)]
     offered = [getattr(tool, "name", None) for tool in middleware.tools]
@@ -75,12 +88,14 @@ def _stack(world: World, middleware: Middleware) -> list[Middleware]:
 
 
 def _state(middleware: Middleware) -> dict[str, str]:
+    """The `repr` of each plain attribute of the middleware, to tell whether a run changes one."""
     members = {**vars(type(middleware)), **vars(middleware)}
     plain = (int, float, str, list, dict, set, type(None))
     return {k: repr(v) for k, v in members.items() if isinstance(v, plain) and k[:2] != "__"}
 
 
 def _faults(agent: Agent, world: World, deps: Any) -> Iterator[str]:
+    """Run the agent to its end, deciding pending calls at random, and yield each broken rule."""
     events: list[Event] = []
     run = agent.start("Reach the goal.")
     for _ in range(_MOST_PAUSES):

@@ -12,8 +12,11 @@ _ROUNDS = 30
 
 
 class FakeClock(Clock):
-    """Pass it as `Agent(clock=...)`. A model or tool then takes a minute, at once, with
-    `await clock.sleep(60)`; sync code uses `clock.advance(60)`. Sleeps in parallel overlap.
+    """A clock for tests, which starts at 0 and moves only in `sleep` and `advance`.
+
+    Pass it as `Agent(clock=...)`. A model or tool can then take a minute of the run's time, with no
+    real wait, by calling `await clock.sleep(60)`, or `clock.advance(60)` in sync code. Concurrent
+    sleeps overlap, as real ones do.
     """
 
     def __init__(self) -> None:
@@ -31,7 +34,11 @@ class FakeClock(Clock):
         return lambda: self._timers.pop(key, None)
 
     def advance(self, seconds: float) -> None:
-        """Jump ahead, and set off the timers that are then due. Any thread may call it."""
+        """Move the time ahead, and fire the timers that are then due. Any thread may call it.
+
+        Args:
+            seconds: How far to move.
+        """
         self._jump_to(self._now + seconds)
 
     async def sleep(self, seconds: float) -> None:
@@ -44,6 +51,8 @@ class FakeClock(Clock):
                     await asyncio.sleep(0)
                     if woken.is_set():
                         return
+                # The other tasks have had their chance to run, so skip to the earliest timer,
+                # unless one of them has just moved the time.
                 if jumps == self._jumps:
                     self._jump_to(min(when for when, _, _ in list(self._timers.values())))
         finally:
@@ -54,8 +63,8 @@ class FakeClock(Clock):
         self._jumps += 1
         for key, (due, loop, _) in list(self._timers.items()):
             if due <= self._now:
-                loop.call_soon_threadsafe(self._set_off, key)
+                loop.call_soon_threadsafe(self._fire_timer, key)
 
-    def _set_off(self, key: object) -> None:
+    def _fire_timer(self, key: object) -> None:
         if timer := self._timers.pop(key, None):
             timer[2]()

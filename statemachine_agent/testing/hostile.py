@@ -11,6 +11,7 @@ from statemachine_agent import ModelError, Reply, Request, ToolCall, ToolError, 
 
 from .fake_clock import FakeClock
 
+# The kinds of reply that an erratic model gives, with their relative weights.
 _MOODS = {
     "calls": 12,
     "text": 3,
@@ -34,7 +35,11 @@ _TEXTS = (
 
 
 class World:
-    """One run's adversary, from a seed. Each valid call carries a ticket that names it."""
+    """The model, tools, clock and random numbers of one hostile run, all made from a seed.
+
+    It records what really happened, for `broken_rules` to compare with the run. Most calls carry a
+    unique number, their ticket, by which the tools record which calls ran.
+    """
 
     def __init__(self, seed: int) -> None:
         self.dice = Random(seed)
@@ -43,10 +48,13 @@ class World:
         self.billed = 0
         """What a vendor would charge, in tokens."""
         self.all_reported = True
+        """Whether the model has reported the usage of every call that it billed."""
         self.tickets = 0
+        """How many tickets have been given out."""
         self.usable: set[int] = set()
-        """The tickets of calls that may run: those from whole replies."""
+        """The tickets of calls that may run, as their reply was neither cut off nor a refusal."""
         self.ran: Counter[tuple[str, object]] = Counter()
+        """How often each call ran, by the name of its function and its ticket."""
         self.tools = self._tools()
 
     def model(self, name: str = "hostile") -> HostileModel:
@@ -79,7 +87,11 @@ class World:
 
 
 class HostileModel:
-    """It counts its input and obeys the output cap, which budgets rely on; and nothing else."""
+    """A model that misbehaves at random, except that it counts its input and obeys the output cap.
+
+    Exact budgets rely on those two. An "erratic" one gives every kind of reply, an "endless" one
+    keeps making calls, and a "stuck" one keeps making the same call.
+    """
 
     def __init__(self, world: World, name: str) -> None:
         self.name = name
@@ -96,6 +108,7 @@ class HostileModel:
         given = await self.count_tokens(request)
         world.billed += given  # A call that is cancelled from here on costs its input.
         if dice.random() < 0.15:
+            # If the call is cancelled during this sleep, its usage is never reported.
             reported, world.all_reported = world.all_reported, False
             await world.clock.sleep(dice.choice([1, 20, 1000]))
             world.all_reported = reported
@@ -117,6 +130,7 @@ class HostileModel:
         return reply.replace(usage=usage)
 
     def _say(self, mood: str) -> Reply:
+        """A random reply of the kind `mood`, without its usage."""
         dice, first = self._world.dice, self._world.tickets
         text = dice.choice(_TEXTS) if mood == "text" or dice.random() < 0.5 else ""
         count = {"calls": dice.randint(1, 4), "text": 0, "empty": 0}.get(mood, dice.randrange(3))
@@ -132,6 +146,7 @@ class HostileModel:
         return Reply(text, calls, None, stops.get(mood, "end"), vendor=vendor)
 
     def _call(self) -> ToolCall:
+        """A random call, which may have broken arguments, an unknown tool or a reused id."""
         world, dice = self._world, self._world.dice
         if self._temper == "stuck":
             return ToolCall("same", "poll")

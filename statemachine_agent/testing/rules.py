@@ -40,7 +40,11 @@ def broken_rules(agent: Agent, world: World, run: Run, events: Sequence[Event]) 
 
 
 def _alters_vendor_fields(event: Event) -> bool:
-    """Judged only where the request lines up with the history, as it does without a window."""
+    """Whether a turn's request has other vendor fields than the history.
+
+    It can tell only if the request's messages line up with the history, as they do when no window
+    is in use.
+    """
     if not isinstance(event, ModelCallStarted) or event.run.state != "call_model":
         return False
     sent, kept = event.request.messages, event.run.messages
@@ -49,6 +53,7 @@ def _alters_vendor_fields(event: Event) -> bool:
 
 
 def _limits(agent: Agent, world: World, run: Run) -> Iterator[str]:
+    """Rule 1: the run ended with a result, within all its bounds."""
     if not run.finished or (run.state == "halted") != bool(run.reason and run.detail):
         yield f"rule 1 (a limit is a result): the run ended as {run!r}"
     used = {"turns": run.turns, "tokens": world.billed, "dollars": run.cost, "seconds": run.elapsed}
@@ -58,6 +63,7 @@ def _limits(agent: Agent, world: World, run: Run) -> Iterator[str]:
 
 
 def _calls(world: World, run: Run, events: Sequence[Event]) -> Iterator[str]:
+    """Rules 2 and 3: each call has one result, and ran only if and as often as it was allowed."""
     rule = "rule 2 (each call has one result, in call order)"
     if fault := _unpaired(run.messages):
         yield f"{rule}: in the history, {fault}"
@@ -76,6 +82,7 @@ def _calls(world: World, run: Run, events: Sequence[Event]) -> Iterator[str]:
 
 
 def _unpaired(messages: Sequence[Message]) -> str | None:
+    """Describe the first place where calls and results do not pair up in order, if there is one."""
     waiting: list[str] = []
     for index, message in enumerate(messages):
         expected = waiting.pop(0) if waiting else None
@@ -89,6 +96,7 @@ def _unpaired(messages: Sequence[Message]) -> str | None:
 
 
 def _answer(run: Run, committed: Sequence[Run]) -> Iterator[str]:
+    """Rule 4: only a whole answer ends a run as `done`, and no limit discards one."""
     rule = "rule 4 (only a whole answer is done, even on the last turn)"
     stop = run.reply.stop if run.reply else None
     if run.state == "done" and (stop in ("length", "refusal") or not (run.answer or "").strip()):

@@ -13,20 +13,38 @@ Line = Reply | str | ToolCall | ModelError
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
-    """A call with no id, so that the machine gives it one."""
+    """Write a tool call for a script.
+
+    Args:
+        name: The name of the tool.
+        **arguments: The call's arguments.
+
+    Returns:
+        A `ToolCall` with an empty id, which the machine replaces with a unique one.
+    """
     return ToolCall("", name, arguments)
 
 
 def reply(
     *parts: str | ToolCall, tokens: tuple[int, int] | None = None, stop: Stop = "end"
 ) -> Reply:
-    """A reply of text and calls, billed as `tokens=(input, output)`."""
+    """Write a reply for a script.
+
+    Args:
+        *parts: Pieces of text, which are joined, and tool calls, in order.
+        tokens: The usage to report, as `(input, output)`. Without it, the machine estimates one.
+        stop: Why the reply ended: `"end"`, `"length"`, `"refusal"` or `"continue"`.
+
+    Returns:
+        The `Reply`.
+    """
     text = "".join(part for part in parts if isinstance(part, str))
     calls = [part for part in parts if not isinstance(part, str)]
     return Reply(text, calls, tokens and Usage(*tokens), stop)
 
 
 def _checked(line: object, where: str) -> Reply | ModelError:
+    """One line of a script as a reply or an error. `where` names the line in a `TypeError`."""
     if isinstance(line, str | ToolCall):
         return reply(line)
     if not isinstance(line, Reply | ModelError):
@@ -41,21 +59,42 @@ def _play(line: Reply | ModelError) -> Reply:
 
 
 class ScriptedModel:
-    """Plays its script once, as it is: it does not obey the output cap or `tool_choice`.
+    """A model for tests that answers each request with the next line of a script.
 
-    Text or a call stands for a reply of just that, and a `ModelError` is raised. `requests`
-    records what it was sent. A request past the end of the script fails the test.
+    It plays the script once, as written, and ignores the output cap and `tool_choice`.
+
+    Args:
+        script: The lines. Each is a `Reply`, text or a `ToolCall` that stands for a reply of only
+            that, or a `ModelError` to raise.
+
+    Raises:
+        TypeError: `script` is a single line and not a list, or a line is of another type.
     """
 
     name = "scripted"
+    """The model's name in events."""
 
-    def __init__(self, script: Iterable[Line | Any]) -> None:  # mypy sees a mixed list as objects.
+    # `Any` is allowed because mypy infers `list[object]` for a list of mixed lines.
+    def __init__(self, script: Iterable[Line | Any]) -> None:
         if isinstance(script, str | Reply):
             raise TypeError(f"a script is a list; write ScriptedModel([{script!r}])")
         self._script = [_checked(line, f"script[{n}]") for n, line in enumerate(script)]
         self.requests: list[Request] = []
+        """Every request that the model has been sent, in order."""
 
     async def complete(self, request: Request) -> Reply:
+        """Play the next line of the script.
+
+        Args:
+            request: The request, which is added to `requests`.
+
+        Returns:
+            The line, as a `Reply`.
+
+        Raises:
+            ModelError: The line is that error.
+            AssertionError: The script has no lines left.
+        """
         self.requests.append(request)
         if len(self.requests) > len(self._script):
             last = request.messages[-1] if request.messages else None
@@ -68,18 +107,35 @@ class ScriptedModel:
 
 
 class FunctionModel:
-    """A model made from a function of the request, which returns one line of a script.
+    """A model for tests that computes each reply from the request.
 
-    The function runs on the event loop. To take time, make it async and await a clock's `sleep`.
+    Args:
+        function: Takes the `Request`, and returns a `Reply`, text, a `ToolCall` or a `ModelError`,
+            like a line of a `ScriptedModel`. It runs on the event loop, so to take time it should
+            be async and await a clock's `sleep`.
     """
 
     name = "function"
+    """The model's name in events."""
 
     def __init__(self, function: Callable[[Request], Line | Awaitable[Line]]) -> None:
         self._function = function
         self.requests: list[Request] = []
+        """Every request that the model has been sent, in order."""
 
     async def complete(self, request: Request) -> Reply:
+        """Call the function for a reply.
+
+        Args:
+            request: The request, which is added to `requests` and passed to the function.
+
+        Returns:
+            The function's result, as a `Reply`.
+
+        Raises:
+            ModelError: The function returned or raised one.
+            TypeError: The function returned something that is not a line of a script.
+        """
         self.requests.append(request)
         line = self._function(request)
         return _play(_checked(await line if isawaitable(line) else line, "the function's result"))

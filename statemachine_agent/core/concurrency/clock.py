@@ -9,18 +9,34 @@ from typing import TYPE_CHECKING
 
 
 class Clock:
-    """Real time, in seconds."""
+    """An agent's source of time. This one is real time; tests can use `FakeClock` instead."""
 
     if TYPE_CHECKING:
 
-        def now(self) -> float: ...
+        def now(self) -> float:
+            """The time in seconds, from an arbitrary origin. It never goes backwards."""
+            ...
 
     else:
-        now = staticmethod(time.perf_counter)  # It is read a dozen times a turn.
+        # The clock is read a dozen times a turn, so this avoids the cost of a Python method.
+        now = staticmethod(time.perf_counter)
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
-        """Call back on the running event loop at `when`. Returns a function that cancels it."""
+        """Schedule a callback on the running event loop.
+
+        Args:
+            when: The time to call it at, on the scale of `now`.
+            callback: A function of no arguments.
+
+        Returns:
+            A function that cancels the callback.
+        """
         return asyncio.get_running_loop().call_later(when - self.now(), callback).cancel
 
     async def sleep(self, seconds: float) -> None:
+        """Wait without blocking the event loop.
+
+        Args:
+            seconds: How long to wait.
+        """
         await asyncio.sleep(seconds)

@@ -12,9 +12,10 @@ from typing import Any
 
 @contextmanager
 def process_group(command: Any, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a process. On the way out, kill it with everything that it started.
+    """Start a process, and on leaving the block kill it and its whole process group.
 
-    Neither end awaits, so a cancellation cannot fall between the start and the promise to kill.
+    Neither entering nor leaving awaits anything, so a cancellation cannot leave the process
+    running.
     """
     process = subprocess.Popen(command, start_new_session=True, **options)
     try:

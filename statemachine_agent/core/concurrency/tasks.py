@@ -1,4 +1,4 @@
-"""Tasks that can be walked away from."""
+"""Tasks that are safe to abandon: they stay alive, and return their exceptions as values."""
 
 from __future__ import annotations
 
@@ -17,14 +17,15 @@ _alive: dict[asyncio.Task[Any], Coroutine[Any, Any, Any]] = {}
 class Outcome(Struct, Generic[T], frozen=True):
     """A result or an exception, as a value.
 
-    Raised as it is, `KeyboardInterrupt` would stop the event loop, and `StopIteration` cannot be
-    set on a future at all.
+    Some exceptions cannot pass through a task or a future: `KeyboardInterrupt` would stop the event
+    loop, and a future refuses `StopIteration`.
     """
 
     value: T | None = None
     error: BaseException | None = None
 
     def unwrap(self) -> T:
+        """Return the value, or raise the exception."""
         if self.error is not None:
             raise self.error
         return self.value  # type: ignore[return-value]
@@ -40,6 +41,7 @@ async def outcome_of(work: Awaitable[T]) -> Outcome[T]:
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[Outcome[T]]:
+    """Start `work` as a task whose result is an `Outcome`, and keep it alive until it ends."""
     task = asyncio.ensure_future(outcome_of(work))
     _alive[task] = work
     task.add_done_callback(_forget)
@@ -49,4 +51,5 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[Outcome[T]]:
 def _forget(task: asyncio.Task[Any]) -> None:
     work = _alive.pop(task)
     if task.cancelled():
-        work.close()  # A task that is cancelled before its first step never reaches it.
+        # A task that is cancelled before it starts never awaits `work`, and Python would warn.
+        work.close()

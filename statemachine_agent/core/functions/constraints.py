@@ -37,7 +37,10 @@ def constraints(metadata: Iterable[Any], schema: dict[str, Any]) -> dict[str, An
 
 
 def has_pydantic_checks(metadata: Iterable[Any]) -> bool:
-    """Whether it holds more of pydantic's than a `Field` that only describes."""
+    """Whether `metadata` has a validator or constraint from pydantic or annotated-types.
+
+    A `Field` that only gives a description does not count.
+    """
     return any(
         type(item).__module__.startswith(("pydantic", "annotated_types"))
         and getattr(item, "metadata", True)

@@ -1,7 +1,7 @@
-"""Runs one call in a process of its own: the only way to stop code that holds the GIL.
+"""Runs one tool call in its own process, which is the only way to stop code that holds the GIL.
 
-A new interpreter, not a fork, since this process has threads. cloudpickle carries the function,
-so closures and notebook cells work, and no `__main__` guard is needed.
+The child is a new interpreter, because a process with threads cannot fork safely. cloudpickle
+carries the function, so closures and notebook cells work, and no `__main__` guard is needed.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ serve()
 
 
 async def execute_isolated(call: Callable[[], Any], time_left: float) -> Output:
+    """Run `call` in a child process, which is killed if this coroutine is cancelled."""
     import cloudpickle
 
     try:
@@ -55,12 +56,16 @@ async def execute_isolated(call: Callable[[], Any], time_left: float) -> Output:
 
 
 def serve() -> None:
-    """The child's side. What the tool prints goes to stderr, clear of the result."""
+    """The child process: read a call from stdin, run it, and write the result to stdout.
+
+    What the tool prints is sent to stderr, so that it cannot corrupt the result.
+    """
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     call, time_left = pickle.load(sys.stdin.buffer)
     if time_left < 10**6 and hasattr(signal, "alarm"):
-        signal.alarm(math.ceil(max(time_left, 0)) + 1)  # In case the parent is killed first.
+        # The alarm ends this process after the deadline, even if the parent has been killed.
+        signal.alarm(math.ceil(max(time_left, 0)) + 1)
 
     async def answer() -> tuple[str, list[str], dict[str, Any] | None]:
         try:
@@ -73,4 +78,4 @@ def serve() -> None:
     json.dump(asyncio.run(answer()), results)
     for stream in (results, sys.stdout, sys.stderr):
         stream.flush()
-    os._exit(0)  # Without waiting for threads that the tool left behind.
+    os._exit(0)  # A normal exit would wait for threads that the tool left running.

@@ -1,7 +1,8 @@
-"""From an annotation to a JSON Schema, and from valid JSON to a value of that type.
+"""Turns an annotation into a JSON Schema, and valid JSON into a value of the annotated type.
 
-msgspec describes and builds the leaves, and pydantic its own classes. What holds other types is
-walked here, because msgspec refuses common unions, such as two dataclasses or `str | Path`.
+msgspec handles simple types, and pydantic handles its own classes. Containers, unions and record
+classes are handled here, because msgspec refuses common unions, such as two dataclasses or
+`str | Path`.
 """
 
 from __future__ import annotations
@@ -41,6 +42,8 @@ _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping, collections.OrderedDict)
 
 @attrs.frozen
 class Shape:
+    """A type's JSON Schema, and the function that builds a value from JSON that fits it."""
+
     schema: Schema
     build: Callable[[Any], Any]
 
@@ -55,7 +58,10 @@ class Field:
 
 
 def object_shape(fields: list[Field], make: Callable[..., Any], rest: Shape | None = None) -> Shape:
-    """An object with these fields, and with others only if `rest` describes them."""
+    """The shape of an object with these fields, which are passed to `make` by keyword.
+
+    Other keys are allowed only if `rest` gives their shape.
+    """
     builders = {field.name: field.shape.build for field in fields}
     other = rest.build if rest else copy.deepcopy
     schema = {
@@ -83,12 +89,15 @@ class Shapes:
     def __init__(self, names: Mapping[str, Any]) -> None:
         self.definitions: dict[str, Schema] = {}
         self._names = names
+        # The shapes that the type variables of the current generic type stand for.
         self._variables: dict[Any, Shape] = {}
-        self._open: dict[Any, str] = {}
+        # The types that are being described, each with the name that it would have in `$defs`.
+        self._in_progress: dict[Any, str] = {}
+        # The types that contain themselves. The shape is None until its description is complete.
         self._recursive: dict[Any, Shape | None] = {}
 
     def of(self, kind: Any) -> Shape:
-        """Raises `TypeError` for a type that JSON cannot express."""
+        """The shape of the type `kind`. Raises `TypeError` if JSON cannot express it."""
         origin, arguments = get_origin(kind) or kind, get_args(kind)
         if kind is Any or kind is object:
             return Shape({}, copy.deepcopy)
@@ -121,10 +130,12 @@ class Shapes:
         return self._leaf(kind)
 
     def _annotated(self, whole: Any, kind: Any, *metadata: Any) -> Shape:
+        """The shape of `whole`, which is `Annotated[kind, *metadata]`."""
         shape = self.of(kind)
         keywords = constraints(metadata, shape.schema)
         if has_pydantic_checks(metadata):
-            # Validators, and bounds on dates or decimals, are more than a schema can say.
+            # A schema cannot express validators, or bounds on dates and decimals, so pydantic
+            # builds the value.
             return Shape(shape.schema | keywords, _from_json(_adapter(whole)))
         if any(isinstance(each, msgspec.Meta) and each.tz is not None for each in metadata):
             return Shape(shape.schema | keywords, self._leaf(whole).build)
@@ -133,6 +144,7 @@ class Shapes:
         return Shape(shape.schema | keywords, shape.build)
 
     def _class(self, kind: Any, whole: Any) -> Shape:
+        """The shape of the class `kind`. `whole` is the same with any type arguments."""
         if kind is os.PathLike:
             kind = pathlib.Path
         if issubclass(kind, enum.Enum):
@@ -147,6 +159,7 @@ class Shapes:
         return self._leaf(kind)
 
     def _leaf(self, kind: Any) -> Shape:
+        """The shape of a type that is left to msgspec."""
         try:
             schema = self._hoist(msgspec.json.schema(kind))
         except TypeError:
@@ -155,48 +168,59 @@ class Shapes:
             schema["format"] = "date-time"
         if kind is datetime.time:
             schema["description"] = "HH:MM:SS"
-        if kind in (str, bool, int, float):  # The schema has vouched for these; 1.0 becomes 1.
+        # The schema has already checked these. Calling the type turns 1.0 into 1 for an `int`.
+        if kind in (str, bool, int, float):
             return Shape(schema, kind)
         return Shape(schema, lambda value: msgspec.convert(value, kind, strict=False))
 
     def _record(self, kind: type, fields: list[tuple[str, str, bool]]) -> Shape:
+        """The shape of a dataclass, attrs class, `TypedDict` or named tuple."""
         hints = typing.get_type_hints(kind, None, self._names or None, include_extras=True)
         described = []
         for attribute, name, required in fields:
             hint = hints.get(attribute, Any)
-            # Under postponed annotations a TypedDict cannot see these marks for itself.
+            # With postponed annotations, `__required_keys__` misses `Required` and `NotRequired`.
             marks = {typing.Required: True, typing.NotRequired: False}
             described.append(Field(name, self.of(hint), marks.get(get_origin(hint), required)))
         return object_shape(described, kind)
 
     def _named(self, kind: Any, describe: Callable[[], Shape]) -> Shape:
-        """Written in place, which small models read better, unless the type contains itself."""
+        """The shape of a record class or a type alias, either of which may contain itself.
+
+        The schema is written inline, which small models read better. Only where a type contains
+        itself is there a `$ref` to its entry in `definitions`.
+        """
         origin, outer = get_origin(kind) or kind, self._variables
         own = getattr(origin, "__parameters__", ())
+        # Inside a generic `Tree[int]`, both `Tree[T]` and a bare `Tree` refer to that same type.
         key = origin if get_args(kind) == own else kind
-        key = next((each for each in self._open if get_origin(each) is key), key)
-        if key in self._open:
+        key = next((each for each in self._in_progress if get_origin(each) is key), key)
+        if key in self._in_progress:
             self._recursive.setdefault(key, None)
             return Shape(
-                {"$ref": f"#/$defs/{self._open[key]}"},
+                {"$ref": f"#/$defs/{self._in_progress[key]}"},
                 lambda value: self._recursive[key].build(value),  # type: ignore[union-attr]
             )
         self._variables = dict(zip(own, map(self.of, get_args(kind)), strict=False))
-        name = self._open[key] = self._free_name(origin.__name__)
+        name = self._in_progress[key] = self._free_name(origin.__name__)
         shape = describe()
-        del self._open[key]
+        del self._in_progress[key]
         self._variables = outer
         if key in self._recursive:
             self._recursive[key], self.definitions[name] = shape, shape.schema
         return shape
 
     def _free_name(self, name: str) -> str:
-        while name in self.definitions or name in self._open.values():
+        """`name`, with underscores added until no other definition has it."""
+        while name in self.definitions or name in self._in_progress.values():
             name += "_"
         return name
 
     def _hoist(self, schema: Schema) -> Schema:
-        """Move a library's definitions to the tool's root, where references are looked up."""
+        """Move the `$defs` of a msgspec or pydantic schema into the tool's `definitions`.
+
+        References are looked up at the root of the tool's schema, not in the nested one.
+        """
         names = {name: self._free_name(name) for name in schema.get("$defs", ())}
         text = msgspec.json.encode(schema).decode()
         for old, new in names.items():
@@ -206,6 +230,8 @@ class Shapes:
         return schema
 
     def _union(self, members: list[Shape]) -> Shape:
+        """A union's shape. It builds a value as the first member that accepts the JSON."""
+
         @functools.cache
         def validator(index: int) -> jsonschema_rs.Validator:
             schema = members[index].schema | {"$defs": self.definitions}
@@ -232,6 +258,7 @@ class Shapes:
 
     def _mapping(self, key: Any, value: Any) -> Shape:
         item = self.of(value)
+        # This raises `TypeError` if the key's type has no JSON form.
         self.of(key)
 
         def build_key(text: str) -> Any:
@@ -242,6 +269,7 @@ class Shapes:
 
 
 def _adapter(kind: Any) -> Any:
+    """A pydantic `TypeAdapter` for the type. Raises `TypeError` if one cannot be made."""
     try:
         return importlib.import_module("pydantic").TypeAdapter(kind)
     except Exception as error:
@@ -249,10 +277,12 @@ def _adapter(kind: Any) -> Any:
 
 
 def _from_json(adapter: Any) -> Callable[[Any], Any]:
+    """A builder that validates in pydantic's JSON mode, where even a strict date may be text."""
     return lambda value: adapter.validate_json(msgspec.json.encode(value))
 
 
 def _choice(options: tuple[Any, ...]) -> Shape:
+    """The shape of a `Literal` or an enum with these options."""
     values = [msgspec.to_builtins(option) for option in options]
     kinds = {type(value) for value in values}
     name = {str: "string", int: "integer"}.get(kinds.pop()) if len(kinds) == 1 else None
@@ -263,7 +293,7 @@ def _choice(options: tuple[Any, ...]) -> Shape:
 
 
 def _fields_of(kind: Any) -> list[tuple[str, str, bool]] | None:
-    """For a record class: each field's attribute, its argument name, and whether it is needed."""
+    """Each field of a record class as `(attribute, argument name, required)`; else `None`."""
     if dataclasses.is_dataclass(kind):
         missing, accepted = dataclasses.MISSING, inspect.signature(cast(type, kind)).parameters
         return [

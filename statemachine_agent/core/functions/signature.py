@@ -20,7 +20,11 @@ from .shapes import Field, Schema, Shape, Shapes, object_shape
 
 
 class Signature:
-    """A callable as a tool sees it. What a partial has bound by keyword is not a parameter."""
+    """A callable's name, description and parameters, as a tool needs them.
+
+    An argument that a `functools.partial` has bound by keyword is not a parameter. `context` is the
+    name of the parameter that takes the `Context`, if there is one.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         inner: Any = function
@@ -49,6 +53,7 @@ class Signature:
 
     @property
     def description(self) -> str:
+        """The docstring's prose, without sections such as `Args:`."""
         parts = self._docstring.short_description, self._docstring.long_description
         gap = "\n\n" if self._docstring.blank_after_short_description else "\n"
         text = gap.join(filter(None, parts))
@@ -59,7 +64,10 @@ class Signature:
         return "\n\n".join([text, *(each for each in plain if each not in text)]).strip()
 
     def shape(self) -> Shape:
-        """The schema of the arguments, and how to build them. Raises `TypeError` with the fix."""
+        """The schema of the arguments, and how to build them.
+
+        Raises a `TypeError` that says how to mend a parameter which cannot be described.
+        """
         shapes = Shapes(self._names)
         fields, rest = [], None
         for parameter in self._parameters:
@@ -75,7 +83,7 @@ class Signature:
         return Shape(whole.schema | definitions, whole.build)
 
     def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Arguments by name, as the positional and keyword arguments of a call."""
+        """Split arguments that are given by name into a call's positional and keyword ones."""
         if not self._by_position:
             return [], arguments
         keywords = dict(arguments)
@@ -108,7 +116,11 @@ class Signature:
         return Shape(shape.schema | notes, shape.build)
 
     def _resolve(self, parameter: Parameter) -> Any:
-        """One at a time, so that a name which only the type checker knows spoils no other."""
+        """Evaluate one parameter's annotation.
+
+        Each is evaluated separately, so that a name which is imported only for the type checker
+        does not break the other parameters.
+        """
         holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
         module = sys.modules.get(getattr(self._source, "__module__", ""))
         names = getattr(self._source, "__globals__", vars(module) if module else {})
@@ -124,7 +136,10 @@ class Signature:
 
 
 def _local_names(function: Any) -> Mapping[str, Any]:
-    """The classes that a nested function's postponed annotations may name."""
+    """The names that a nested function's postponed annotations may refer to.
+
+    They are read from the frames of its enclosing functions, if those are still running.
+    """
     scopes = getattr(function, "__qualname__", "")
     if "<locals>" not in scopes:
         return {}

@@ -14,16 +14,22 @@ from ..values.errors import ToolError
 from ..values.image import Image
 
 MAX_ITEMS = 10_000
-"""A generator may be endless, so only this much of one is read."""
+"""The most items that are read from a generator, since it may be endless."""
 
 
 class Output(msgspec.Struct, frozen=True):
+    """A tool's result, in the form in which it is sent to the model."""
+
     text: str
     images: tuple[Image, ...] = ()
 
 
 def to_output(value: object) -> Output:
-    """An image, alone or in a list or tuple, stays an image. The text marks its place."""
+    """Convert what a tool returned. Raises `ToolError` if it is too long or too deeply nested.
+
+    An `Image`, alone or in a list or tuple, stays an image, and `[image]` marks its place in the
+    text.
+    """
     try:
         output = _to_output(value)
     except RecursionError:
@@ -60,11 +66,12 @@ def to_text(value: object) -> str:
             value = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
         except (TypeError, RecursionError):
             value = str(value)
-    # A lone surrogate, as in a badly encoded file name, can be sent to no model.
+    # Escape lone surrogates, as in a badly encoded file name, which no model can be sent.
     return str.encode(value, errors="backslashreplace").decode()
 
 
 def _plain(value: Any) -> object:
+    """Convert a value that msgspec cannot encode, such as a pydantic model or a NumPy array."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "tolist"):

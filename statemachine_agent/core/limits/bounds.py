@@ -1,4 +1,4 @@
-"""What a middleware can declare a ceiling on. The machine then holds it, in any order."""
+"""The ceilings that a middleware can declare. The machine enforces them in any stack order."""
 
 from __future__ import annotations
 
@@ -16,16 +16,28 @@ Quantity = Literal["turns", "tokens", "dollars", "seconds", "model_seconds", "to
 
 @attrs.frozen
 class Bound:
-    """At most `limit` of `quantity`; a run that gets there halts with `reason`.
+    """A ceiling that a middleware declares in its `bounds`, and that the machine enforces.
 
-    "model_seconds" and "tool_seconds" bound one call, which fails without halting the run. A
-    bound on "dollars" needs `price`, which gives the cost of some usage on a model.
+    Of several bounds on one quantity, the lowest applies.
+
+    Raises:
+        TypeError: `limit` is not a number, or is not a whole number of turns or tokens.
+        ValueError: `quantity` is unknown, `limit` is negative or not finite, or a `reason` or
+            `price` that the quantity needs is missing.
     """
 
     quantity: Quantity
+    """What is limited.
+
+    `"turns"`, `"tokens"`, `"dollars"` and `"seconds"` are totals of a run. `"model_seconds"` and
+    `"tool_seconds"` limit a single call, which then fails without the bound halting the run.
+    """
     limit: float
+    """The most of the quantity that may be used."""
     reason: str = ""
+    """The `reason` of a run that this bound halts. A bound on a single call needs none."""
     price: Callable[[Model, Usage], float] | None = attrs.field(default=None, kw_only=True)
+    """Gives the cost in dollars of some usage on a model. A bound on dollars needs it."""
 
     def __attrs_post_init__(self) -> None:
         if self.quantity not in get_args(Quantity):
@@ -51,7 +63,17 @@ class Bound:
         return f"{self.setting} {self.quantity[:-1] if self.limit == 1 else self.quantity}"
 
     def worst_case(self, model: Model, input_tokens: int, output_tokens: int) -> float:
-        """The most that a model call of this size can take from a bound on tokens or dollars."""
+        """Work out the most that one model call can take from a bound on tokens or dollars.
+
+        Args:
+            model: The model that would be called.
+            input_tokens: The size of the request.
+            output_tokens: The longest reply that it allows.
+
+        Returns:
+            The sum of the tokens or, if the bound has a `price`, their cost. The input is priced as
+            plain input or as a cache write, whichever costs more.
+        """
         if self.price is None:
             return input_tokens + output_tokens
         written_to_cache = Usage(input_tokens, output_tokens, cache_write_tokens=input_tokens)
@@ -59,6 +81,7 @@ class Bound:
         return max(self.price(model, plain), self.price(model, written_to_cache))
 
     def reached(self) -> LimitReached:
+        """Return the `Halt` for a run that has reached this bound, with its reason and detail."""
         return LimitReached(self.reason, f"The run reached its limit of {self}.")
 
 
@@ -71,6 +94,7 @@ def tightest(bounds: Iterable[Bound]) -> dict[str, Bound]:
 
 
 def lowered(bounds: Mapping[str, Bound], limits: Mapping[Quantity, float]) -> dict[str, Bound]:
+    """`bounds` with the `limits` of `step.using` applied. A higher limit changes nothing."""
     result = dict(bounds)
     for quantity, limit in limits.items():
         if quantity not in bounds or quantity == "seconds":

@@ -17,32 +17,38 @@ from ..values.message import Message, ToolCall
 from ..values.model import Reply, Request, ToolSchema
 from ..values.run import Gauge
 
-# What chat templates add around a request, a list of tools, a message and a call.
+# The tokens that chat templates add around a request, a list of tools, a message and a call.
 _REQUEST, _TOOLS, _MESSAGE, _CALL = 16, 48, 8, 16
-# A full-size image at the vendors' usual settings costs less than this.
+# A full-size image at the vendors' usual settings costs fewer tokens than this.
 _IMAGE = 5000
 
 _COMMON_LETTERS = b"abcdefghilmnoprstuwy"
-_SHAPES = bytes(ord("a" if b in _COMMON_LETTERS else " " if b == 32 else "#") for b in range(256))
+# A table for `bytes.translate`: a common letter becomes "a", a space stays, and all else is "#".
+_BYTE_CLASSES = bytes(
+    ord("a" if b in _COMMON_LETTERS else " " if b == 32 else "#") for b in range(256)
+)
 
 
 def _estimate_text(text: str) -> int:
     """A count of tokens that real tokenizers rarely exceed.
 
-    Only words of common lower-case letters compress dependably, and a very long one is likely
-    no word. Every other byte is taken as a token: what digits, code and Chinese cost at worst.
+    Only words of common lower-case letters compress dependably, and a very long run of them is
+    probably not a word. Every other byte counts as one token, which is the most that digits, code
+    and Chinese cost.
     """
     return _estimate_bytes(text.encode("utf-8", "replace"))
 
 
 def _estimate_bytes(data: bytes) -> int:
-    shape = data.translate(_SHAPES)
-    if 97 not in shape:  # No "a".
-        return len(shape)
-    letters, spaced = shape.count(b"a"), shape.count(b" a")
-    joined = shape.count(b"#a") + shape.startswith(b"a")
-    eighths = 2 * letters + 6 * spaced + 7 * joined + 8 * shape.count(b"aaaaaaaa")
-    return len(shape) - letters - spaced + (eighths + 7) // 8
+    classes = data.translate(_BYTE_CLASSES)
+    if 97 not in classes:  # 97 is "a", so the text has no common letter.
+        return len(classes)
+    letters, spaced = classes.count(b"a"), classes.count(b" a")
+    joined = classes.count(b"#a") + classes.startswith(b"a")
+    # In eighths of a token: each common letter costs 2. A word costs 6 more if it follows a space,
+    # which is then free, or 7 more if it does not. Every eight letters in a row cost another 8.
+    eighths = 2 * letters + 6 * spaced + 7 * joined + 8 * classes.count(b"aaaaaaaa")
+    return len(classes) - letters - spaced + (eighths + 7) // 8
 
 
 def _estimate_json(value: object) -> int:
@@ -60,7 +66,14 @@ def _estimate_body(text: str, calls: Iterable[ToolCall], vendor: object) -> int:
 
 
 def estimate_tokens(message: Message) -> int:
-    """A cautious guess at a message's tokens: about twice the real count, for English."""
+    """Estimate a message's tokens without a tokenizer, as budgets and windows do.
+
+    Args:
+        message: The message. Its text, calls, images and vendor data all count.
+
+    Returns:
+        A count that is meant to be too high: about twice the real one, for English.
+    """
     body = _estimate_body(message.content, message.tool_calls, message.vendor)
     return _MESSAGE + body + _IMAGE * len(message.images)
 
@@ -70,16 +83,16 @@ def estimate_reply(reply: Reply) -> int:
 
 
 class Preamble(NamedTuple):
-    """The system prompt and the tools, which are mostly the same objects in every request."""
+    """The size and checksum of a system prompt and tools, cached as most requests share them."""
 
     system: str
     tools: tuple[ToolSchema, ...]
-    """Held, so that their id in the cache's key cannot pass to other tools."""
+    """Kept alive here, so that their `id` in the cache's key is not reused for other tools."""
     tokens: int
     checksum: int
 
 
-# By the identity of the tools, since schemas hold dicts and cannot be hashed.
+# Keyed by the system prompt and the `id` of the tools, whose schemas hold unhashable dicts.
 _preambles: dict[tuple[str, int], Preamble] = {}
 
 
@@ -96,9 +109,10 @@ def preamble(request: Request) -> Preamble:
 
 
 def forecast(request: Request, history: Log[Message], last: Gauge) -> Gauge:
-    """What `request` will cost: the last call's real size, plus an estimate of what is new.
+    """Predict a request's input tokens: the last call's real count, plus an estimate of the rest.
 
-    The result is the gauge to keep for the next forecast, once the real counts are put in.
+    `last` is the gauge of the last call to the same model. The result has the prediction as its
+    `input_tokens`. The caller puts in the real counts, and keeps it for the next forecast.
     """
     messages, fixed, known = request.messages, preamble(request).tokens, last.messages
     is_whole = messages is history or history.starts_with(messages)
@@ -110,11 +124,13 @@ def forecast(request: Request, history: Log[Message], last: Gauge) -> Gauge:
         added = sum(new)
         estimate = last.estimate - last.preamble + fixed + added
         tokens = last.input_tokens + added + (fixed if fixed != last.preamble else 0)
-        # The last reply is among the new messages, and may have been longer than it looks.
+        # The first new message is the last reply. Use its billed size if that is above the
+        # estimate, as it can be with hidden reasoning.
         if new and last.output_tokens > new[0]:
             tokens += last.output_tokens - new[0]
     else:
-        # No real count covers these messages. Keep whatever the estimate fell short by.
+        # The request does not extend the last one, so estimate all of it. If the last estimate was
+        # too low, add that shortfall.
         estimate = fixed + sum(map(estimate_tokens, messages))
         tokens = estimate + max(0, last.input_tokens - last.estimate)
     return Gauge(count if is_whole else 0, fixed, estimate, tokens)

@@ -1,4 +1,4 @@
-"""A call's arguments, from whatever a model or a server sent."""
+"""Decodes a tool call's arguments from whatever a model or a server sent."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def parse_arguments(arguments: object) -> dict[str, Any]:
 
 
 def decode_arguments(arguments: object) -> dict[str, Any] | str:
-    """The same, but unusable ones stay as text: a broken call is not one without arguments."""
+    """Like `parse_arguments`, but unusable arguments come back as text.
+
+    An empty dict would make a broken call look like a valid call with no arguments.
+    """
     try:
         return parse_arguments(arguments)
     except ValueError:
@@ -41,13 +44,14 @@ def _as_text(arguments: object) -> str:
 
 
 def _decode(text: str) -> object:
+    """The JSON value in `text`, or `text` itself if it is not valid JSON."""
     if text.strip() in ("", "null"):  # How some servers say "no arguments".
         return {}
     try:
         try:
             return msgspec.json.decode(text)
         except (ValueError, msgspec.MsgspecError):
-            # Ten times slower, but it can read lone surrogates.
+            # The standard decoder is ten times slower, but it can read lone surrogates.
             return json.loads(text, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
@@ -62,6 +66,7 @@ def _finite(number: str) -> float:
 
 
 def _check_size(arguments: dict[str, Any]) -> None:
+    """Raise `ValueError` if the arguments are too long or too deeply nested."""
     size, level = 0, [arguments]
     for _ in range(MAX_DEPTH):
         inner: list[Any] = []

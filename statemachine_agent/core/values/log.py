@@ -11,10 +11,15 @@ T = TypeVar("T")
 
 
 class Log(Sequence[T]):
-    """A view of the start of an append-only list. It equals a list or tuple of the same items.
+    """An immutable sequence that is cheap to extend, such as `run.messages` and `run.path`.
 
-    Successive runs share one list, so a turn costs the same however long the history is. The
-    list is copied only at a fork: when one view is continued in two different ways.
+    It can be indexed, sliced and added to like a tuple, and equals a list or tuple of the same
+    items. A log is a view of the start of an append-only list, which it shares with the logs that
+    are made from it. So a turn costs the same however long the history is. The list is copied only
+    at a fork, when one log is extended in two different ways.
+
+    Args:
+        items: The first items, which are copied into a new list.
     """
 
     __slots__ = ("_items", "_length")
@@ -30,13 +35,21 @@ class Log(Sequence[T]):
         return view
 
     def plus(self, *new: T) -> Log[T]:
-        """This log with `new` at its end."""
+        """Make a longer log. This one is unchanged.
+
+        Args:
+            *new: The items to add at the end.
+
+        Returns:
+            A log of this one's items and then the new ones.
+        """
         items, length = self._items, self._length
         count = len(new)
         end = length + count
         if len(items) == length:
             items += new
-        # Looking after the write, not before it, also catches a thread that got there first.
+        # This is a fork if the shared list goes on with other items. Checking after the append also
+        # catches another thread that appended first.
         if count == 1:
             forked = items[length] is not new[0]
         else:
@@ -46,10 +59,25 @@ class Log(Sequence[T]):
         return view
 
     def since(self, start: int) -> list[T]:
+        """Copy the end of the log.
+
+        Args:
+            start: The index of the first item to copy, 0 or more.
+
+        Returns:
+            A new list of the items from `start` on.
+        """
         return self._items[start : self._length]
 
     def starts_with(self, other: Log[T]) -> bool:
-        """Whether `other` is a prefix of this log; in constant time unless they have forked."""
+        """Test for a prefix, in constant time if the two logs share their list.
+
+        Args:
+            other: The possible prefix.
+
+        Returns:
+            Whether this log begins with all the items of `other`.
+        """
         length = other._length
         return length <= self._length and (
             self._items is other._items or self._items[:length] == other._items[:length]

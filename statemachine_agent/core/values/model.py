@@ -11,19 +11,36 @@ from .log import Log
 from .message import Message, ToolCall, Value, as_calls
 
 Stop = Literal["end", "length", "refusal", "continue"]
+"""Why a reply ended.
+
+`"end"`: it is complete, with or without tool calls. `"length"`: it was cut off at the output cap.
+`"refusal"`: the model refused. `"continue"`: there is no answer yet, so the run takes another turn.
+"""
 _STOPS = get_args(Stop)
 
 
 @attrs.frozen(slots=False)
 class Usage:
-    """Token counts. The keyword fields are parts of the first two, not additions to them."""
+    """The token counts of one model call, or of a whole run. Add two with `+`.
+
+    The keyword-only fields are parts of `input_tokens` and `output_tokens`, not additions to them.
+
+    Raises:
+        ValueError: `input_tokens` or `output_tokens` is negative.
+    """
 
     input_tokens: int = 0
+    """All the tokens that were sent to the model, cached ones included."""
     output_tokens: int = 0
+    """All the tokens that the model wrote, reasoning included."""
     cached_tokens: int = attrs.field(default=0, kw_only=True)
+    """The input tokens that were read from the vendor's prompt cache."""
     cache_write_tokens: int = attrs.field(default=0, kw_only=True)
+    """The input tokens that were written to the vendor's prompt cache."""
     reasoning_tokens: int = attrs.field(default=0, kw_only=True)
+    """The output tokens that were spent on reasoning."""
     estimated_tokens: int = attrs.field(default=0, kw_only=True)
+    """How many of the total are an estimate, because the model did not report them."""
 
     def __attrs_post_init__(self) -> None:
         if self.input_tokens < 0 or self.output_tokens < 0:
@@ -31,6 +48,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together, which is what a `TokenBudget` limits."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
@@ -46,11 +64,14 @@ class Usage:
 
 @attrs.frozen
 class ToolSchema:
-    """What a model is told about a tool. `parameters` is a JSON Schema."""
+    """What a model is told about a tool."""
 
     name: str
+    """The name by which the model calls the tool."""
     description: str
+    """What the tool does, in words for the model."""
     parameters: dict[str, Any]
+    """The JSON Schema of the object that holds a call's arguments."""
 
 
 def as_messages(messages: Iterable[Message]) -> Log[Message]:
@@ -67,39 +88,55 @@ else:
 
 @attrs.frozen(slots=False)
 class Request(Value):
-    """One call to a model. With `tool_choice="none"` it sees the tools but must reply in text.
-
-    `on_text` is set while somebody listens. A model that streams awaits it with each new piece.
-    """
+    """Everything that a model is sent in one call."""
 
     system: str = ""
+    """The system prompt, which may be empty."""
     messages: Log[Message] = attrs.field(factory=Log, converter=as_messages)
+    """The transcript that the model sees. Any iterable is accepted, and becomes a `Log`."""
     tools: tuple[ToolSchema, ...] = attrs.field(default=(), converter=_as_schemas)
+    """The tools that the model is offered."""
     max_tokens: int = 4096
+    """The output cap: the most tokens that the reply may have."""
     tool_choice: Literal["auto", "none"] = "auto"
+    """With `"none"`, the model still sees the tools but must reply in text."""
     on_text: Callable[[str], Awaitable[None]] | None = attrs.field(
         default=None, kw_only=True, eq=False, repr=False
     )
+    """If it is set, a model that streams awaits it with each new piece of the reply's text.
+
+    The machine sets it only when the run has an observer.
+    """
 
 
 @attrs.frozen(slots=False)
 class Reply(Value):
     """A model's answer to one request.
 
-    `stop` is "end", "length" (cut off), "refusal", or "continue" (no answer yet: take another
-    turn). `refusal` is the vendor's explanation of one. `feedback` is an adapter's correction, sent
-    to the model in the next turn. `capped_by` is set by the machine, to the halt reason of a
-    budget that lowered the request's output cap.
+    Raises:
+        ValueError: `stop` is not one of the values of `Stop`.
+        TypeError: `text` is not a `str`.
     """
 
     text: str = ""
+    """What the model wrote, which may be empty."""
     tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=as_calls)
+    """The calls that the model wants to make, in order."""
     usage: Usage | None = None
+    """The tokens that were billed. If a model leaves it out, the machine puts in an estimate."""
     stop: Stop = "end"
+    """Why the reply ended: `"end"`, `"length"` (cut off), `"refusal"` or `"continue"`.
+
+    `"continue"` means that there is no answer yet, so the run takes another turn.
+    """
     vendor: dict[str, Any] | None = attrs.field(default=None, kw_only=True, repr=False)
+    """Data that the vendor wants back unchanged. It becomes the `vendor` of the reply's message."""
     refusal: str = attrs.field(default="", kw_only=True, repr=False)
+    """The vendor's explanation, if `stop` is `"refusal"`."""
     feedback: str = attrs.field(default="", kw_only=True, repr=False)
+    """A correction from the adapter or a middleware, which the model is sent in the next turn."""
     capped_by: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    """The halt reason of a budget that lowered the request's output cap. The machine sets it."""
 
     def __attrs_post_init__(self) -> None:
         if self.stop not in _STOPS:
@@ -111,8 +148,13 @@ class Reply(Value):
 class ModelError(Exception):
     """A model call failed. Unless a middleware recovers, the run halts as `model_error`.
 
-    `retry_after` is the wait that the server asked for, in seconds. `usage` is what the failed
-    call was billed.
+    Each argument is kept as the attribute of the same name.
+
+    Args:
+        message: What went wrong. It goes into the halted run's `detail`.
+        retryable: Whether the same request might succeed later. `Retry` retries only these errors.
+        retry_after: The wait that the server asked for, in seconds.
+        usage: The tokens that the failed call was billed, which count towards the run's usage.
     """
 
     def __init__(
@@ -125,22 +167,47 @@ class ModelError(Exception):
     ) -> None:
         super().__init__(message)
         self.message = message
+        """What went wrong."""
         self.retryable = retryable
+        """Whether the same request might succeed later."""
         self.retry_after = retry_after
+        """The wait that the server asked for, in seconds, if it asked for one."""
         self.usage = usage
+        """The tokens that the failed call was billed, if they are known."""
 
 
 @runtime_checkable
 class Model(Protocol):
-    """Anything with `complete`, async or not. It raises `ModelError` when a call fails.
+    """The protocol of a language model: any object with a `complete` method, sync or async.
 
-    A model may also have a `name`, and `count_tokens(request) -> int`, which makes budgets exact.
-    That may return None where it cannot count.
+    A model may also have a `name`, which is used in events and to look up prices, and a method
+    `count_tokens(request)`, which makes budgets exact. That method returns the request's input
+    tokens, or `None` if it cannot count them.
     """
 
-    def complete(self, request: Request, /) -> Awaitable[Reply] | Reply: ...
+    def complete(self, request: Request, /) -> Awaitable[Reply] | Reply:
+        """Send one request to the model. A sync implementation is run on a thread.
+
+        Args:
+            request: What to send. Budgets rely on the reply keeping within its `max_tokens`.
+
+        Returns:
+            The model's reply, or an awaitable that gives it.
+
+        Raises:
+            ModelError: The call failed. Any other exception is taken for a bug, and propagates out
+                of the run.
+        """
+        ...
 
 
 def name_of(model: Model) -> str:
-    """The model's `name`, or else that of its class."""
+    """Get the name by which a model appears in events, errors and price lookups.
+
+    Args:
+        model: Any model.
+
+    Returns:
+        Its `name`, or the name of its class if it has none.
+    """
     return str(getattr(model, "name", None) or type(model).__name__)

@@ -1,4 +1,4 @@
-"""How a run and its parts are put into words, alike in a terminal, a diagram and a report."""
+"""Wording for a run and its parts, shared by the terminal, the diagrams and the reports."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ from .run import RESTING, Run
 
 
 def duration(seconds: float) -> str:
+    """A time such as "<1 ms", "250 ms" or "3.2 s"."""
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.0005 else "<1 ms"
     return f"{seconds:,.1f} s"
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 turn" or "1,200 tokens"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def outcome(run: Run) -> str:
+    """A run in one line, such as "halted (timeout) after 2 turns, 900 tokens, 3.2 s"."""
     state = run.state if run.state in RESTING else f"at {run.state}"
     reason = f" ({run.reason})" if run.reason else ""
     totals = [counted(run.turns, "turn"), counted(run.usage.total_tokens, "token")]

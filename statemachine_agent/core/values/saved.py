@@ -16,6 +16,7 @@ FORMAT = "statemachine-agent/run"
 VERSION = 1
 _REQUIRED = ("id", "state", "messages", "turns", "usage", "elapsed")
 _SLACK = 64
+"""How much further back than a request's own length `_spans` looks for its messages."""
 
 
 def dump(run: Run) -> str:
@@ -25,6 +26,7 @@ def dump(run: Run) -> str:
 
 
 def plain_request(run: Run) -> dict[str, Any] | None:
+    """The run's request as JSON data, with ranges in place of messages that the history holds."""
     if run.request is None:
         return None
     fields: dict[str, Any] = plain(run.request.replace(messages=(), on_text=None))
@@ -33,6 +35,7 @@ def plain_request(run: Run) -> dict[str, Any] | None:
 
 
 def load(text: str | bytes) -> Run:
+    """Read the JSON that `dump` wrote. Anything else is a `ValueError` that says what is wrong."""
     try:
         fields = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except RecursionError:
@@ -55,13 +58,18 @@ def load(text: str | bytes) -> Run:
 
 
 def restore(fields: dict[str, Any], known: Run | None = None) -> Run:
-    """With `known`, the messages and the path are those that follow its own."""
+    """Build a run from its decoded JSON fields.
+
+    If `known`, an earlier copy of the run, is given, `fields` holds only the messages and hops that
+    were added since.
+    """
     if missing := [name for name in _REQUIRED if name not in fields]:
         raise ValueError(f"it lacks {missing[0]!r}")
     request = fields.get("request")
     spans = request.pop("messages", []) if isinstance(request, dict) else []
     run = msgspec.convert(fields, Run, dec_hook=_restore_log)
-    for name in ("turns", "cost", "elapsed"):  # No limit would ever be reached by a NaN.
+    # A total of NaN would never reach any limit, so refuse it.
+    for name in ("turns", "cost", "elapsed"):
         check_amount(f"its {name!r}", getattr(run, name))
     if known:
         run = run.replace(messages=known.messages + run.messages, path=known.path + run.path)
@@ -80,11 +88,15 @@ def restore(fields: dict[str, Any], known: Run | None = None) -> Run:
 
 
 def _spans(seen: Log[Message], run: Run) -> list[Any]:
-    """What a request shows, as [start, stop] ranges of the history and messages of its own."""
+    """A request's messages, as `[start, stop]` ranges of the history where that is possible.
+
+    A message that is not found in the history, such as a summary, is written out in full.
+    """
     history, end = run.messages, len(run.messages)
     if history.starts_with(seen):
         return [[0, len(seen)]]
-    # Only where windows look, so that the cost does not grow with the history.
+    # Search only the goal and the newest messages, which are what a window keeps, so that the cost
+    # does not grow with the history.
     likely = (run.goal_index, *range(max(0, end - len(seen) - _SLACK), end))
     places = {id(history[place]): place for place in likely if place < end}
     spans: list[Any] = []
@@ -100,6 +112,7 @@ def _spans(seen: Log[Message], run: Run) -> list[Any]:
 
 
 def plain(value: object) -> Any:
+    """`value` as dicts, lists and other built-in types that JSON can hold."""
     return msgspec.to_builtins(value, enc_hook=_plain_log)
 
 
@@ -114,5 +127,5 @@ def _restore_log(kind: Any, items: object) -> Log[Any]:
     try:
         return Log(msgspec.convert(items, list[item]))  # type: ignore[valid-type]
     except msgspec.ValidationError as error:
-        # As a ValueError, it gets the name of the log put after it.
+        # msgspec adds the location of the log to a `ValueError`, so reword the inner location.
         raise ValueError(str(error).replace(" - at `$", " in `")) from None
