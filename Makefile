@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV = UV_PYTHON=.e2e/$@/bin/python .e2e/$@/bin/uv pip
 
-.PHONY: demo test lint test-install test-browser test-temporal test-lowest test-newest \
+.PHONY: demo test test-quick docs lint test-install test-browser test-temporal test-lowest test-newest \
 	e2e bench bench-temporal clean
 
 demo: .venv/demo.stamp
@@ -11,6 +11,15 @@ demo: .venv/demo.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest
+
+test-quick: .venv/dev.stamp
+	$(BIN)/python -m pytest -q tests/core tests/middleware tests/test_help.py tests/test_surface.py
+
+PUBLIC := diagrams middleware models stores temporal testing tools
+docs: .venv/dev.stamp
+	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/reference \
+		statemachine_agent $(addprefix statemachine_agent.,$(PUBLIC))
+	@echo "The reference is in build/reference/index.html"
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -30,6 +30,7 @@ class Declarations(TypedDict, total=False):
     halts: Collection[str] | Mapping[str, Collection[str]]
     pauses: bool
     asks: bool
+    selects_tools: bool
     bounds: Sequence[Bound]
     label: str
 
@@ -42,8 +43,7 @@ class _Decorator(Generic[F]):
 
     Args:
         function: The async function. Its name is the default `label`.
-        **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on
-            `Middleware`.
+        **declared: Declarations as on `Middleware`, such as `on`, `halts`, `bounds` and `label`.
 
     Returns:
         The middleware or, if `function` is left out, a decorator that makes it.
@@ -79,7 +79,7 @@ or with declarations: `@wrap(on={"call_model"}, halts={"shouting"})`.
 
 Args:
     function: The async function. Its name is the default `label`.
-    **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on `Middleware`.
+    **declared: Declarations as on `Middleware`, such as `on`, `halts`, `bounds` and `label`.
 
 Returns:
     The middleware or, if `function` is left out, a decorator that makes it.
@@ -95,7 +95,7 @@ does. Use it bare, or with declarations: `@wrap_model(halts={"leak"})`.
 
 Args:
     function: The async function. Its name is the default `label`.
-    **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on `Middleware`.
+    **declared: Declarations as on `Middleware`, such as `on`, `halts`, `bounds` and `label`.
 
 Returns:
     The middleware or, if `function` is left out, a decorator that makes it.
@@ -111,7 +111,7 @@ does. Use it bare, or with declarations: `@wrap_tool(label="redact")`.
 
 Args:
     function: The async function. Its name is the default `label`.
-    **declared: Any of `on`, `halts`, `pauses`, `asks`, `bounds` and `label`, as on `Middleware`.
+    **declared: Declarations as on `Middleware`, such as `on`, `halts`, `bounds` and `label`.
 
 Returns:
     The middleware or, if `function` is left out, a decorator that makes it.

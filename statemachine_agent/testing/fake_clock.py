@@ -26,6 +26,11 @@ class FakeClock(Clock):
         self._jumps = 0
 
     def now(self) -> float:
+        """Read the clock.
+
+        Returns:
+            The seconds that `sleep` and `advance` have let pass.
+        """
         return self._now
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:

@@ -32,14 +32,15 @@ async def attempt(step: Step, request: Request) -> Reply:
     if reservation.capped_by:
         request = request.replace(max_tokens=reservation.cap)
 
-    began = scope.now()
+    began, listening = scope.now(), scope.observers.listening
     try:
-        await _announce_start(step, request, record)
+        if listening:
+            await _announce_start(step, request, record)
         reply = await _send(step, request, reservation, began)
     except BaseException as error:
         usage = _usage_of_failure(error, reservation)
         calls.ledger.settle(reservation, usage)
-        if isinstance(error, ModelError | Halt):
+        if listening and isinstance(error, ModelError | Halt):
             _discard_text(request, record)
             await _announce_end(step, None, error, usage, began)
         raise
@@ -49,7 +50,8 @@ async def attempt(step: Step, request: Request) -> Reply:
     calls.ledger.settle(reservation, usage)
     if usage is not reply.usage or reservation.capped_by != reply.capped_by:
         reply = reply.replace(usage=usage, capped_by=reservation.capped_by)
-    await _announce_end(step, reply, None, usage, began)
+    if listening:
+        await _announce_end(step, reply, None, usage, began)
     record.note_answer(request, reply)
     return reply
 
@@ -140,18 +142,16 @@ def _discard_text(request: Request, record: ModelCall) -> None:
 
 async def _announce_start(step: Step, request: Request, record: ModelCall) -> None:
     scope = scope_of(step)
-    if scope.observers.listening:
-        _discard_text(request, record)  # A middleware may be asking again after a whole reply.
-        scope.observers.post_user_messages(scope.newest)
-        scope.observers.post(ModelCallStarted, scope.newest, name_of(step.model), request)
-        await scope.observers.deliver()
+    _discard_text(request, record)  # A middleware may be asking again after a whole reply.
+    scope.observers.post_user_messages(scope.newest)
+    scope.observers.post(ModelCallStarted, scope.newest, name_of(step.model), request)
+    await scope.observers.deliver()
 
 
 async def _announce_end(
     step: Step, reply: Reply | None, error: Exception | None, usage: Usage, began: float
 ) -> None:
     scope = scope_of(step)
-    if scope.observers.listening:
-        run, name = scope.update(scope.newest), name_of(step.model)
-        scope.observers.post(ModelCallEnded, run, name, reply, error, usage, step.now - began)
-        await scope.observers.deliver()
+    run, name = scope.update(scope.newest), name_of(step.model)
+    scope.observers.post(ModelCallEnded, run, name, reply, error, usage, step.now - began)
+    await scope.observers.deliver()

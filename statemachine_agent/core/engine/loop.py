@@ -44,5 +44,5 @@ async def _loop(scope: Scope, once: bool) -> None:
 def _give_up(scope: Scope) -> None:
     """The work ignored a deadline or a stop. End the run without it, on what it had finished."""
     scope.model_calls.ledger.settle_abandoned()
-    if scope.committed.state not in RESTING:
-        commit(scope, scope.with_progress(scope.newest))
+    if scope.committed.state not in RESTING and (halt := scope.watchdog.halt_due()):
+        commit(scope, scope.with_progress(scope.newest).halt(halt.reason, halt.detail))

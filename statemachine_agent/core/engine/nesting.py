@@ -55,35 +55,34 @@ def _nested(transition: Transition) -> Next:
 
 
 def _state_layer(state: State) -> Next:
-    do_work = work.work_of(state)
-
-    def begin(step: Step) -> Awaitable[Run]:
+    def begin(step: Step, do_work: Next) -> Awaitable[Run]:
         scope_of(step).work_has_begun = True
         return do_work(step)
 
     # A turn can also be cut off by the budget of a parent run, whose reason is not known here.
     halts = None if state.counts_turn else state.halts
-    return _boundary(Layer(f"state {state.name!r}", halts, is_state=True), begin)
+    return _boundary(
+        Layer(f"state {state.name!r}", halts, is_state=True), begin, work.work_of(state)
+    )
 
 
 def _middleware_layer(middleware: Middleware, transition: str, inner: Next) -> Next:
     layer = Layer(f"middleware {middleware!r}", halts_of(middleware, transition), middleware.pauses)
-    wrap = middleware.wrap
-    return _boundary(layer, lambda step: wrap(step, inner))
+    return _boundary(layer, middleware.wrap, inner)
 
 
-def _boundary(layer: Layer, enter: Next) -> Next:
+def _boundary(layer: Layer, wrap: Callable[[Step, Next], Awaitable[Run]], inner: Next) -> Next:
     """A `call_next` for `wrap`. Whatever the layer does, a halt comes back as a run."""
 
     async def call_next(step: Step) -> Run:
-        scope = scope_of(step)
-        run = _handed_in(scope, step.run, layer)
+        scope, run = scope_of(step), step.run
+        run = scope.update(run) if run is scope.newest else _handed_in(scope, run, layer)
         if run.has_outcome:
             return run
         if run is not step.run:
             step = step.using(run=run)
         try:
-            run = await enter(step)
+            run = await wrap(step, inner)
         except (Halt, ModelError) as error:
             return scope.update(_halted_by(error, step, layer))
         if run is not scope.newest:
@@ -94,8 +93,8 @@ def _boundary(layer: Layer, enter: Next) -> Next:
 
 
 def _handed_in(scope: Scope, run: Run, layer: Layer) -> Run:
-    """The run for a layer to work on, given the one that the layer outside passed to it."""
-    if run is scope.newest or scope.newest.has_outcome:
+    """The run for a layer to work on, given a changed one from the layer outside."""
+    if scope.newest.has_outcome:
         return scope.update(scope.newest)  # After a halt or a pause, a second try gets that again.
     scope.watchdog.leave_if_given_up()
     if run.has_outcome:

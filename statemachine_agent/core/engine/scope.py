@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..concurrency import threads
@@ -58,9 +59,8 @@ class Scope:
         """Whether this transition has reached its state's work. After that it cannot pause."""
 
         above = (outer.model_calls.ledger, parent.bounds) if outer and parent else None
-        self.model_calls: ModelCalls = ModelCalls(
-            agent.model, Ledger(run, agent.bounds, above), run
-        )
+        self._ledger = Ledger(run, agent.bounds, above)
+        self.model_calls: ModelCalls = ModelCalls(agent.model, self._ledger, run)
         self.tool_calls = ToolCalls()
         self.observers: Observers = Observers(
             agent, self.hooks, run, observers, outer.observers if outer else None
@@ -81,10 +81,20 @@ class Scope:
         return self.tool_calls.with_results(self.model_calls.with_usage(run))
 
     def update(self, run: Run) -> Run:
-        """Make `run`, with the progress since, the newest run."""
-        self.watchdog.leave_if_given_up()
-        self.newest = self.with_progress(run)
-        return self.newest
+        """Make `run`, with the progress since, the newest run.
+
+        This is called some twenty times a turn, and mostly nothing is new. Testing for that here
+        saves about a twentieth of a turn's CPU.
+        """
+        if (
+            self.watchdog.gave_up
+            or self.tool_calls.any_begun
+            or run.usage is not self._ledger.usage
+        ):
+            self.watchdog.leave_if_given_up()
+            run = self.with_progress(run)
+        self.newest = run
+        return run
 
     def commit(self, run: Run) -> Run:
         """Make `run` the committed run, and get ready for the next transition."""
@@ -130,8 +140,8 @@ class Scope:
         return self.watchdog.interruptibly(lambda: threads.call(function, *arguments))
 
 
-def scope_of(step: Step) -> Scope:
-    return step._scope  # type: ignore[return-value]
+scope_of: Callable[[Step], Scope] = attrgetter("_scope")
+"""The scope that a step belongs to."""
 
 
 def step_of(context: Context[Any]) -> Step | None:

@@ -20,6 +20,8 @@ class ToolCalls:
         self._announced: dict[str, ToolCall] = {}
         self._slots: dict[str, Slot] = {}
         self._outputs: dict[str, str] = {}
+        self.any_begun = False
+        """Whether any call has been entered or has ended in this transition."""
 
     def announce(self, call: ToolCall) -> None:
         """Note that a call is on its way through `wrap_tool`, and may be entered at any moment."""
@@ -32,6 +34,7 @@ class ToolCalls:
     def enter(self, call: ToolCall) -> None:
         """Note that the tool is being entered. `call` has the arguments that it really gets."""
         self._slots[call.id] = Slot(call, started=True)
+        self.any_begun = True
 
     def note_output(self, call: ToolCall, text: str) -> None:
         """Keep what the tool itself said, to tell later whether a middleware has edited it."""
@@ -40,6 +43,7 @@ class ToolCalls:
     def end(self, call: ToolCall, result: Message) -> None:
         entered = self._slots.get(call.id)
         self._slots[call.id] = Slot(entered.call if entered else call, entered is not None, result)
+        self.any_begun = True
 
     def was_entered(self, call: ToolCall) -> bool:
         return call.id in self._slots
@@ -51,8 +55,6 @@ class ToolCalls:
     def with_results(self, run: Run) -> Run:
         """`run` with the calls that have started or ended. A result that it has already stays."""
         slots = self._slots
-        if not slots:
-            return run
         for slot in run.batch:
             if slot.result is None and slots.get(slot.call.id, slot) is not slot:
                 batch = [
@@ -77,8 +79,8 @@ class ToolCalls:
         return summarize_batch(batch, asked, self._outputs)
 
     def end_transition(self) -> None:
-        self._slots.clear()
-        self._outputs.clear()
+        if self.any_begun:
+            self._slots, self._outputs, self.any_begun = {}, {}, False
 
 
 def valid_arguments(call: ToolCall, tools: ToolRegistry, request: Request | None) -> dict[str, Any]:

@@ -81,7 +81,11 @@ class Bound:
         return max(self.price(model, plain), self.price(model, written_to_cache))
 
     def reached(self) -> LimitReached:
-        """Return the `Halt` for a run that has reached this bound, with its reason and detail."""
+        """Make the halt for a run that has got to this bound.
+
+        Returns:
+            A `Halt` to raise, with this bound's reason and a sentence that gives its limit.
+        """
         return LimitReached(self.reason, f"The run reached its limit of {self}.")
 
 

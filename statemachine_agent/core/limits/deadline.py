@@ -58,22 +58,23 @@ class Watchdog:
         halt = LimitReached("timeout", "The time that the calling run allowed is up.")
         self.tighten(self._clock.now() + seconds, halt)
 
-    def alarm(self) -> LimitReached | None:
-        """The halt that is due, if the alarm has rung or a stop was asked for."""
+    def halt_due(self, punctually: bool = True) -> LimitReached | None:
+        """The halt that is due, if the alarm has rung or a stop was asked for.
+
+        The alarm needs the event loop, so it can be late. `punctually` reads the clock as well.
+        """
         if self._stop is not None and self._stop.is_set():
             self.interrupt()
+        if self._alarm is None and punctually and self._clock.now() >= self.deadline:
+            return self._halt_at_deadline
         return self._alarm
-
-    def late(self) -> LimitReached | None:
-        """The halt for the deadline, if that has passed. The alarm may not have rung yet."""
-        return self._halt_at_deadline if self._clock.now() >= self.deadline else None
 
     def time_left(self) -> float:
         return 0 if self._alarm else max(0, self.deadline - self._clock.now())
 
     def interrupt(self) -> None:
         """Halt the run as `interrupted`."""
-        self._ring(LimitReached("interrupted", "The run was stopped from outside."))
+        self._ring(_interrupted())
 
     def leave_if_given_up(self) -> None:
         """Raise `CancelledError` in work that outlived its run, so that it does nothing more."""
@@ -82,8 +83,8 @@ class Watchdog:
 
     def check(self, deadline: float = math.inf) -> None:
         """Raise the run's halt if one is due, or `Overdue` if an earlier `deadline` has passed."""
-        self.leave_if_given_up()
-        if halt := self.alarm() or self.late():
+        if halt := self.halt_due():
+            self.leave_if_given_up()
             raise halt
         if deadline < self.deadline and self._clock.now() >= deadline:
             raise Overdue
@@ -100,12 +101,13 @@ class Watchdog:
             return await (self._until(deadline, start) if deadline < self.deadline else start())
         finally:
             self._interruptible.discard(task)
-            self.leave_if_given_up()
-            # The halt replaces the cancellation, and also a late result of work that swallowed it.
-            if self._alarm and task in self._interrupted:
-                self._interrupted.discard(task)
-                task.uncancel()
-                raise self._alarm from None
+            if self._alarm:
+                self.leave_if_given_up()
+                # The halt replaces the cancellation, or a late result of work that swallowed it.
+                if task in self._interrupted:
+                    self._interrupted.discard(task)
+                    task.uncancel()
+                    raise self._alarm from None
 
     async def _until(self, deadline: float, start: Callable[[], Awaitable[T]]) -> T:
         """The run outlives this deadline, so the work gets a task that can be left behind."""
@@ -152,14 +154,14 @@ class Watchdog:
             for cancel_timer in self._cancel_timer.values():
                 cancel_timer()
             if task.cancel():
-                self.gave_up = True
+                self.gave_up, self._alarm = True, self._alarm or _interrupted()
                 on_give_up()
         if not self.gave_up:
             task.result().unwrap()
 
     def _look_at_stop(self) -> None:
         """A `threading.Event` cannot wake an event loop, so it is polled."""
-        if not self.alarm():
+        if not self.halt_due(punctually=False):
             timer = self._loop.call_later(_SECONDS_BETWEEN_LOOKS_AT_STOP, self._look_at_stop)
             self._cancel_timer["stop"] = timer.cancel
 
@@ -173,3 +175,7 @@ class Watchdog:
 
     def _cancel_innermost_work(self) -> None:
         self._interrupted = {task for task in self._interruptible if task.cancel()}
+
+
+def _interrupted() -> LimitReached:
+    return LimitReached("interrupted", "The run was stopped from outside.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import transitions
 
 from ..values.errors import ContractError
@@ -29,6 +31,10 @@ class _Transition(transitions.Transition):
 
 class _Machine(transitions.Machine):
     transition_cls = _Transition
+
+    def get_model_state(self, model: Any) -> transitions.State:
+        """The stock method also allows for enums and unknown states, four times a turn."""
+        return self.states[model.state]
 
 
 class _Position:

@@ -24,6 +24,8 @@ def parse_arguments(arguments: object) -> dict[str, Any]:
             raise ValueError(_TOO_LONG)
         if not isinstance(arguments := _decode(text), dict):
             raise ValueError(f"they must be one JSON object, but were: {head_and_tail(text)}")
+        if len(text) <= 2 * MAX_DEPTH:  # Too short to pass either limit.
+            return arguments
     _check_size(arguments)
     return arguments
 
