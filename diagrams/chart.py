@@ -129,6 +129,7 @@ def _halts(program: Program, state: str) -> dict[str, str]:
     """Each reason that a run can halt with in this state, and its line of text."""
     bounds, step_limit = program.bounds, program.step_limit
     settings = {bound.reason: bound.setting for bound in bounds.values()}
+    settings |= {each.bound.reason: each.bound.setting for each in program.shared_budgets}
     reasons = list(program.transitions[state].halts)
     # Under a budget of dollars alone, only the step limit would end the loop of a free model.
     only_dollars = not bounds.keys() & {"turns", "tokens", "seconds"}

@@ -24,7 +24,7 @@ _METERS = {"turns": "Turns", "tokens": "Tokens", "dollars": "Cost", "seconds": "
 def to_report(agent: Agent, chart: Chart, run: Run | None) -> str:
     """Return the page. Without a run, it has the diagram and the result of `check`."""
     style, script = (
-        files(__package__).joinpath(f"report.{each}").read_text() for each in ("css", "js")
+        files(__package__).joinpath(f"report.{each}").read_text("utf-8") for each in ("css", "js")
     )
     # With this content security policy, text that was left unescaped by mistake could still neither
     # run as a script nor fetch anything.

@@ -18,6 +18,7 @@ from statemachine_agent import (
     Step,
     ToolCall,
 )
+from statemachine_agent.core.pickling import Decorated
 from statemachine_agent.core.settings import check_options
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,6 +34,18 @@ class Declarations(TypedDict, total=False):
     selects_tools: bool
     bounds: Sequence[Bound]
     label: str
+
+
+class _FunctionMiddleware(Middleware):
+    """A middleware whose one hook is a function among its own attributes."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: Decorated.or_itself(value, name) for name, value in vars(self).items()}
+
+    def __copy__(self) -> _FunctionMiddleware:
+        twin = _FunctionMiddleware()
+        vars(twin).update(vars(self))
+        return twin
 
 
 class _Decorator(Generic[F]):
@@ -65,7 +78,7 @@ class _Decorator(Generic[F]):
             return lambda function: self(function, **declared)
         if not callable(function):
             raise TypeError(f"@{self._hook} takes its declarations by name, as in on={{...}}")
-        middleware = Middleware()
+        middleware = _FunctionMiddleware()
         label = getattr(function, "__name__", self._hook)
         vars(middleware).update({"label": label, self._hook: function, **declared})
         return middleware

@@ -40,28 +40,21 @@ class DoneTool(Middleware, Generic[T]):
     def __init__(self: DoneTool[Any], output: object) -> None: ...
     def __init__(self, output: Any = str) -> None:
         self._is_text = output is str
-
-        async def done(context: Context[None], answer: str | None = None) -> str:
-            """Finish the task.
-
-            Args:
-                answer: The final answer. Leave it out to use your latest message.
-            """
-            if not ((answer or "").strip() or context.run.latest_text):
-                raise ToolError("Not accepted: there is no answer yet. Pass one as `answer`.")
-            return _accept_answer(context.run)
-
-        async def done_typed(context: Context[None], answer: Any) -> str:
-            """Finish the task, with its result."""
-            return _accept_answer(context.run)
-
-        done_typed.__annotations__["answer"] = output
-        function = done if self._is_text else done_typed
-        self._tool = Tool(function, name="done", control=True, repeatable=True)
+        self._output, self._tool = output, _done_tool(output)
         self.tools = [self._tool]
         if not self._is_text:
             self.instructions += " If told to call no tools, reply with only its answer, as JSON."
             self.label = f"DoneTool {output.__name__ if isinstance(output, type) else output}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the tool, whose function is made for the output type and cannot be pickled."""
+        others = [each for each in self.tools if each is not self._tool]
+        return vars(self) | {"_tool": None, "tools": others}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._tool = _done_tool(self._output)
+        self.tools = [self._tool, *self.tools]
 
     def result(self, run: Run) -> T:
         """Convert a run's answer to the output type.
@@ -103,6 +96,26 @@ class DoneTool(Middleware, Generic[T]):
                     return run.propose(json.dumps(answer, ensure_ascii=False))
                 return run.propose(answer if answer and answer.strip() else run.latest_text)
         return run if run.proposal is None or wrapping_up(run) else run.reject(REMINDER)
+
+
+def _done_tool(output: Any) -> Tool[..., Any]:
+    async def done(context: Context[None], answer: str | None = None) -> str:
+        """Finish the task.
+
+        Args:
+            answer: The final answer. Leave it out to use your latest message.
+        """
+        if not ((answer or "").strip() or context.run.latest_text):
+            raise ToolError("Not accepted: there is no answer yet. Pass one as `answer`.")
+        return _accept_answer(context.run)
+
+    async def done_typed(context: Context[None], answer: Any) -> str:
+        """Finish the task, with its result."""
+        return _accept_answer(context.run)
+
+    done_typed.__annotations__["answer"] = output
+    function = done if output is str else done_typed
+    return Tool(function, name="done", control=True, repeatable=True)
 
 
 def _accept_answer(run: Run) -> str:

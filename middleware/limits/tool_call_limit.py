@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from contextvars import ContextVar
+from typing import Any
 
 from statemachine_agent import (
     Agent,
@@ -56,6 +57,12 @@ class ToolCallLimit(Middleware):
         # The calls of the current reply that were let through, as tool names by call id. They run
         # concurrently, so they share this record to avoid passing a quota together.
         self._granted: ContextVar[dict[str, str]] = ContextVar("granted")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_granted": None}  # A `ContextVar` cannot be pickled.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _granted=ContextVar("granted"))
 
     def validate(self, agent: Agent) -> None:
         agent.tools.names_of(self.named, "ToolCallLimit")

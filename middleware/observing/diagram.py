@@ -6,8 +6,10 @@ import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 from statemachine_agent import Event, Middleware, Observer, RunEnded, Step
+from statemachine_agent.core.concurrency.forks import PerProcess
 
 
 class Diagram(Middleware):
@@ -30,7 +32,7 @@ class Diagram(Middleware):
 
         self.path = os.path.abspath(path)
         require_renderer(self.path)
-        self._writer = ThreadPoolExecutor(1, "agent-diagram")
+        self._writer = PerProcess(partial(ThreadPoolExecutor, 1, "agent-diagram"))
 
     def attend(self, step: Step) -> nullcontext[Observer]:
         async def draw_at_the_end(event: Event) -> None:
@@ -39,7 +41,7 @@ class Diagram(Middleware):
                 from statemachine_agent.diagrams import export
 
                 path = self.path.replace("{id}", event.run.id)
-                job = self._writer.submit(export, event.agent, path, event.run)
+                job = self._writer.get().submit(export, event.agent, path, event.run)
                 await asyncio.shield(asyncio.wrap_future(job))
 
         return nullcontext(draw_at_the_end)

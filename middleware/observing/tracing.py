@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from copy import copy
 from typing import Any
 
 from statemachine_agent import Event, Message, Middleware, NextTool, Step, ToolCall
@@ -34,10 +35,10 @@ class Tracing(Middleware):
         self, name: str = "agent", *, content: bool = False, tracer_provider: Any = None
     ) -> None:
         import_extra("opentelemetry", "otel")
-        from opentelemetry import trace
-
         self.name, self.content, self.tracer_provider = name, content, tracer_provider
-        self._tracer = trace.get_tracer("statemachine_agent", tracer_provider=tracer_provider)
+
+    def __deepcopy__(self, memo: object) -> Tracing:
+        return copy(self)  # The copy's spans must still reach the same provider.
 
     def for_sub_agents(self) -> Tracing:
         return Tracing("sub-agent", content=self.content, tracer_provider=self.tracer_provider)
@@ -52,7 +53,8 @@ class Tracing(Middleware):
         if (outer := _current.get()) and outer.run_id == step.run.id:
             yield None  # The sub-agent has a `Tracing` of its own, so this one is a duplicate.
             return
-        spans = Spans(self._tracer, self.name, self.content, step.run)
+        tracer = trace.get_tracer("statemachine_agent", tracer_provider=self.tracer_provider)
+        spans = Spans(tracer, self.name, self.content, step.run)
         # Neither needs undoing, since the run has a task, and so a context, of its own.
         _current.set(spans)
         context.attach(trace.set_span_in_context(spans.root))

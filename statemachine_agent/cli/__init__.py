@@ -10,6 +10,7 @@ import typer
 from statemachine_agent.stores import StoreError
 
 from .browse import runs, show
+from .delete import delete
 from .demo import demo
 from .examine import check, diagram
 from .exits import Exit, Failure
@@ -26,7 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, chat, resume, runs, show, diagram, check, worker):
+for command in (demo, run, chat, resume, runs, show, delete, diagram, check, worker):
     app.command()(command)
 
 

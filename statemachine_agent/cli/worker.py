@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import signal
+import sys
 from contextlib import suppress
 from typing import Annotated
 
@@ -31,8 +32,13 @@ def worker(
         ),
     ],
     server: Annotated[
-        str, Option(metavar="HOST:PORT", help="The Temporal server.")
-    ] = "127.0.0.1:7233",
+        str | None,
+        Option(
+            metavar="HOST:PORT",
+            help="The Temporal server; by default TEMPORAL_ADDRESS, or else 127.0.0.1:7233. "
+            "The SDK's other variables set the namespace, TLS and the key.",
+        ),
+    ] = None,
     steps_at_once: Annotated[
         int, Option(metavar="N", min=1, help="How many runs of each agent it steps at once.")
     ] = 200,
@@ -49,13 +55,17 @@ def worker(
 
     async def until_a_signal() -> None:
         serving = asyncio.ensure_future(serve(agents, store, server, steps_at_once=steps_at_once))
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+            if sys.platform == "win32":  # Its event loop handles no signals.
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(serving.cancel))
+            else:
+                loop.add_signal_handler(number, serving.cancel)
         with suppress(asyncio.CancelledError):
             await serving
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    say(f"worker for {', '.join(agents)} at {server}", "dim")
+    say(f"worker for {', '.join(agents)}" + (f" at {server}" if server else ""), "dim")
     try:
         asyncio.run(until_a_signal())
     except (RemoteError, ImportError) as error:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from copy import deepcopy
 from inspect import signature
-from typing import Any, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 from weakref import WeakKeyDictionary
 
 from ..models.spec import as_model
@@ -26,11 +27,12 @@ from .machine.custom import Machine
 from .machine.declarations import as_stack
 from .machine.program import Program, compile_program
 from .middleware import Middleware
+from .pickling import check_parts, part_refused
 from .settings import check_amount, check_options
 from .values import event as event_module
 from .values.event import Event, Observer
 from .values.message import Message
-from .values.model import Model
+from .values.model import Model, name_of
 from .values.run import Run, new_run
 
 Goal = str | Message | Run
@@ -54,7 +56,8 @@ class Agent:
     """A model, tools and middleware, which together run as a state machine.
 
     An agent holds no run's state, so one agent serves many runs, threads and tasks at once. It
-    cannot be changed; `replace` makes a changed copy.
+    cannot be changed; `replace` makes a changed copy. It can be deep-copied and pickled, and a part
+    that cannot is named in a `TypeError`.
 
     Args:
         model: An object with `complete(request)`, or a spec such as "anthropic:NAME".
@@ -122,6 +125,47 @@ class Agent:
         if name in vars(self):
             raise AttributeError(f"an Agent cannot be changed; use agent.replace({name}=...)")
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        check_parts(self._parts())
+        return self._state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        arguments = {name: state.pop(name) for name in signature(Agent).parameters}
+        vars(self).update(state)
+        Agent.__init__(self, **arguments)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        for name, part in self._parts():
+            try:
+                deepcopy(part, memo)
+            except TypeError as error:
+                raise TypeError(part_refused(name, "copied", error)) from error
+        twin.__setstate__(deepcopy(self._state(), memo))
+        return twin
+
+    def _state(self) -> dict[str, Any]:
+        """The constructor's arguments, and a subclass's attributes. The rest is compiled again."""
+        compiled = ("program", "stack", "bounds", "_hooks", "_under_parent")
+        state = {name: value for name, value in vars(self).items() if name not in compiled}
+        own_tools = [each for each in self.tools if each not in self.program.middleware_tools]
+        return state | {"tools": own_tools}
+
+    def _parts(self) -> list[tuple[str, object]]:
+        """Each argument that may hold something which cannot be copied, and what to call it."""
+        return [
+            (f"its model {name_of(self.model)!r}", self.model),
+            *((f"its tool {each.name!r}", each) for each in self._state()["tools"]),
+            *((f"its middleware {each!r}", each) for each in self.middleware),
+            ("its machine", self.machine),
+            ("its clock", self.clock),
+        ]
 
     def replace(self, **changes: Any) -> Agent:
         """Make a changed copy.
@@ -359,6 +403,6 @@ def _for_sync_code(options: RunOptions) -> RunOptions:
 # that `help()` and `typing.get_type_hints` can resolve it. An attrs `__init__` has its own globals.
 for _namespace in (
     *map(vars, (event_module, middleware_module, check_module)),
-    *(kind.__init__.__globals__ for kind in (Event, *Event.__subclasses__())),
+    *(vars(kind)["__init__"].__globals__ for kind in (Event, *Event.__subclasses__())),
 ):
     _namespace["Agent"] = Agent

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec import Struct
 
 from .limits.bounds import Bound, Quantity, lowered
+from .limits.shared import Share
 from .values.event import Event, Observer
 from .values.message import Message, ToolCall
 from .values.model import Model, Reply, Request
@@ -328,6 +329,19 @@ class Middleware:
 
     def __repr__(self) -> str:
         return self.label or type(self).__name__
+
+
+class SharedBudget(Middleware):
+    """The base of `stores.Quota`. The engine holds it at the centre of each model call, as it does
+    a bound, so it covers every retry, fallback and sub-agent wherever it stands in the stack.
+    """
+
+    def __init__(self, bound: Bound, share_for: Callable[[Step], Awaitable[Share]]) -> None:
+        self.halts = {bound.reason}
+        self.bound, self.share_for = bound, share_for
+
+    def for_replay(self, decide: Callable[[ToolCall], bool | str]) -> None:
+        return None
 
 
 class _Scope(Protocol):

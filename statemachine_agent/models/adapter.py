@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
+
+from statemachine_agent.core.values.model import Billing
 
 from .clients import Clients
 from .connection import Connection
@@ -23,6 +25,7 @@ class Adapter:
         stream: bool,
         clients: Clients,
         options: VendorOptions,
+        cache: Literal["", "5m", "1h"] = "",
         **settings: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -35,6 +38,7 @@ class Adapter:
         settings |= {"headers": options.headers, "params": options.query}
         self._connection = Connection(clients, settings)
         self._vendor = f"{api}:{self._connection.server}"
+        self.billing = Billing(clients.url, clients.provider, options.tiers, cache)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r} at {self._connection.server})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from statemachine_agent.core.values.model import Reply, Request
 
@@ -62,7 +62,9 @@ class AnthropicModel(Adapter):
         # Clients for cloud platforms get `cache_control` on the last content block instead of at
         # the top of the body, because every platform accepts that older form.
         self._caches_by_block = not isinstance(clients.first, clients.sdk.AsyncAnthropic)
-        super().__init__("anthropic", name, stream, clients, given)
+        is_long = isinstance(self._cache, Mapping) and self._cache.get("ttl") == "1h"
+        lifetime: Literal["", "5m", "1h"] = "1h" if is_long else "5m" if self._cache else ""
+        super().__init__("anthropic", name, stream, clients, given, lifetime)
 
     async def complete(self, request: Request) -> Reply:
         """Send one request, and return the model's reply. A failed call is not retried.
@@ -87,7 +89,9 @@ class AnthropicModel(Adapter):
                 last[-1] = last[-1] | {"cache_control": self._cache}
         if self.stream:
             body["stream"] = True
-        reader = AnthropicReply(self._vendor, transcript.fingerprint, request.max_tokens)
+        reader = AnthropicReply(
+            self._vendor, request.max_tokens, transcript.fingerprint, self.billing.cache == "1h"
+        )
         return await self._connection.complete("/v1/messages", body, reader, request.on_text)
 
     async def count_tokens(self, request: Request) -> int | None:

@@ -31,9 +31,9 @@ class AnthropicReply(Reader):
 
     format = "Messages"
 
-    def __init__(self, vendor: str, prefix: Callable[[], str], cap: int) -> None:
-        super().__init__(vendor)
-        self._prefix, self._cap = prefix, cap
+    def __init__(self, vendor: str, cap: int, prefix: Callable[[], str], caches_long: bool) -> None:
+        super().__init__(vendor, cap)
+        self._prefix, self._caches_long = prefix, caches_long
         self._blocks: dict[int, Block] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._reason: str | None = None
@@ -68,6 +68,7 @@ class AnthropicReply(Reader):
                 block["citations"] = [*(block.get("citations") or ()), piece]
             elif field != "type" and isinstance(piece, str):
                 self._pieces.setdefault((index, field), []).append(piece)
+                self.written.add("" if field == "signature" else piece)
         return str(delta["text"]) if delta["type"] == "text_delta" else ""
 
     def _end(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
@@ -96,7 +97,7 @@ class AnthropicReply(Reader):
     def _stop(self, uses: list[Block]) -> Stop:
         stop = _STOPS.get(self._reason, "length" if uses else "end")
         # llama.cpp reports a call that the cap cut off as a finished one with no arguments.
-        at_the_cap = count(self.counts, "output_tokens") >= self._cap
+        at_the_cap = count(self.counts, "output_tokens") >= self.cap
         bare = uses and not decode_arguments(uses[-1]["input"])
         return "length" if stop == "end" and at_the_cap and bare else stop
 
@@ -120,6 +121,9 @@ class AnthropicReply(Reader):
         vendor = {self.vendor: kept} if kept else None
         return Reply(text, calls, None, stop, vendor=vendor, refusal=self._refusal)
 
+    def reported_tier(self) -> str:
+        return str(self.counts.get("speed") or "")
+
     def reported(self) -> Usage:
         """Return the usage that the server reported.
 
@@ -133,11 +137,17 @@ class AnthropicReply(Reader):
             return sum(count(part, name) for part in parts)
 
         read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+        long = sum(count(part, "cache_creation", "ephemeral_1h_input_tokens") for part in parts)
+        if self._caches_long and not any(
+            part.get("cache_creation") for part in parts if isinstance(part, dict)
+        ):
+            long = written  # The server does not split its writes by their lifetime.
         return Usage(
             total("input_tokens") + read + written,
             total("output_tokens"),
             cached_tokens=read,
             cache_write_tokens=written,
+            long_cache_write_tokens=long,
             reasoning_tokens=count(self.counts, "output_tokens_details", "thinking_tokens"),
         )
 

@@ -29,8 +29,8 @@ class ChatReply(Reader):
 
     format = "Chat Completions"
 
-    def __init__(self, vendor: str) -> None:
-        super().__init__(vendor)
+    def __init__(self, vendor: str, cap: int) -> None:
+        super().__init__(vendor, cap)
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._calls: list[dict[str, Any]] = []
@@ -57,6 +57,7 @@ class ChatReply(Reader):
             content = "".join(each["text"] for each in content if each.get("type") == "text")
         self._text.append(content)
         self._refusal.append(str(delta.get("refusal") or ""))
+        self.written.add(content + self._refusal[-1] + _reasoning(delta))
         for piece in delta.get("tool_calls") or ():
             self._add_call(piece, streamed=part == "delta")
         for name in _STREAMED_FIELDS:
@@ -90,7 +91,9 @@ class ChatReply(Reader):
         call["id"] = call["id"] or str(piece.get("id") or "")
         call["name"] = call["name"] or str(function.get("name") or "")
         if (arguments := function.get("arguments")) is not None:
-            call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            call["arguments"] += text
+            self.written.add(text)
         call["fields"] |= {name: piece[name] for name in _UNSPLIT_FIELDS if piece.get(name)}
 
     def _add_detail(self, detail: dict[str, Any], streamed: bool) -> None:
@@ -124,3 +127,12 @@ class ChatReply(Reader):
 
 def _has_whole_arguments(call: dict[str, Any]) -> bool:
     return bool(call["arguments"]) and isinstance(decode_arguments(call["arguments"]), dict)
+
+
+def _reasoning(delta: dict[str, Any]) -> str:
+    """The reasoning in a chunk, once. Some servers send the same text under several names."""
+    texts = [delta.get("reasoning_content"), delta.get("reasoning")]
+    texts += [
+        each.get("text") or each.get("summary") for each in delta.get("reasoning_details") or ()
+    ]
+    return next((text for text in texts if text and isinstance(text, str)), "")

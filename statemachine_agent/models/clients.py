@@ -5,45 +5,80 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
+from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.core.extras import import_extra
+from statemachine_agent.core.values.model import ModelError
 
 # Each client is held here until it is closed. Otherwise the garbage collector could finalise its
 # sockets first, and each would give a warning.
-_open: dict[Any, asyncio.AbstractEventLoop] = {}
+_open = PerProcess[dict[Any, asyncio.AbstractEventLoop]](dict)
+
+# The kinds of client that are for one cloud, with that provider's id in genai-prices.
+_CLOUDS = {"Bedrock": "aws", "Vertex": "google", "Azure": "azure", "Foundry": "azure"}
 
 
 class Clients:
-    """An SDK client for each event loop, since a connection belongs to the loop that opened it.
+    """An SDK client for each event loop and process, since a connection belongs to one of each.
 
-    With `owned=False` there is only the client that the user gave. The user closes that one, and
-    must use it on one loop only.
+    `recipe` is the function and the arguments that make the same clients in another process.
     """
 
-    def __init__(self, sdk: ModuleType, make: Callable[[], Any], owned: bool = True) -> None:
-        self.sdk = sdk
+    def __init__(
+        self, sdk: ModuleType, make: Callable[[], Any], recipe: tuple[Any, ...] = ()
+    ) -> None:
+        self.sdk, self._make, self._recipe = sdk, make, recipe
         # The first client is built at once, so that a bad setting fails here, and the time that
         # building takes does not count against a run's deadline.
         self.first = make()
-        self._make, self._owned = make, owned
         self._unused = [self.first]
-        self._clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None, None]]] = {}
+        self._by_loop = PerProcess[dict[asyncio.AbstractEventLoop, tuple[Any, object]]](dict)
+        base, kind = self.first.base_url, type(self.first).__name__
+        self.url = f"{base.scheme}://{base.netloc.decode()}{base.path}"
+        self.provider = next((name for word, name in _CLOUDS.items() if word in kind), "")
 
     async def get(self) -> Any:
         """Return the client for the running event loop, and make one if there is none."""
-        if not self._owned:
-            return self.first
-        loop = asyncio.get_running_loop()
-        if loop not in self._clients:
-            self._clients = {k: v for k, v in list(self._clients.items()) if not k.is_closed()}
-            client = self._unused.pop() if self._unused else self._make()
-            self._clients[loop] = client, (closer := _close_at_the_end(client))
+        loop, by_loop = asyncio.get_running_loop(), self._by_loop.get()
+        if loop not in by_loop:
+            for closed in [each for each in list(by_loop) if each.is_closed()]:
+                by_loop.pop(closed, None)
+            try:
+                client = self._unused.pop()
+            except IndexError:
+                client = self._make()
+            by_loop[loop] = client, (closer := _close_at_the_end(client))
             await anext(closer)
-        return self._clients[loop][0]
+        return by_loop[loop][0]
+
+    def __deepcopy__(self, memo: object) -> Clients:
+        return self  # The copies of a model can share its connections.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
+class _GivenClient(Clients):
+    """Only the client that the user gave. The user closes it, and keeps it to one event loop."""
+
+    _used_by: int | None = None
+
+    async def get(self) -> Any:
+        self._used_by = self._used_by or os.getpid()
+        if self._used_by != os.getpid():
+            raise ModelError(
+                "the client= of this model was used before the process forked, so its connections "
+                "are the parent's; make the client and the model after the fork"
+            )
+        return self.first
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("it has a ready client=, which holds connections")
 
 
 async def _close_at_the_end(client: Any) -> AsyncGenerator[None, None]:
@@ -51,15 +86,23 @@ async def _close_at_the_end(client: Any) -> AsyncGenerator[None, None]:
 
     The event loop finalises it when the loop shuts down, or when the model is garbage collected.
     """
-    for each, loop in list(_open.items()):
+    held = _open.get()
+    for each, loop in list(held.items()):
         if loop.is_closed():
-            _open.pop(each, None)
-    _open[client] = asyncio.get_running_loop()
+            held.pop(each, None)
+    held[client] = asyncio.get_running_loop()
     try:
         yield
     finally:
         await client.close()
-        _open.pop(client, None)
+        held.pop(client, None)
+
+
+def _new_client(sdk: ModuleType, kind: str, key: str, **settings: Any) -> Any:
+    # The HTTP client that the SDK makes by itself has a finaliser that closes it on whichever loop
+    # is running. That prints a traceback once the loop that it was used on has been closed.
+    http = sdk.DefaultAsyncHttpxClient()
+    return getattr(sdk, kind)(api_key=key or "none", max_retries=0, http_client=http, **settings)
 
 
 def openai_clients(client: Any, base_url: str | None, api_key: str | None) -> Clients:
@@ -70,7 +113,9 @@ def openai_clients(client: Any, base_url: str | None, api_key: str | None) -> Cl
     key = _key(os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key)
     if _host(url) == "api.openai.com" and not key:
         raise ValueError("OpenAI needs a key; set OPENAI_API_KEY, or give another base URL")
-    return Clients(sdk, lambda: sdk.AsyncOpenAI(base_url=url, api_key=key or "none", max_retries=0))
+    # A key that came from the environment is left out of the recipe, and so out of any pickle.
+    recipe = openai_clients, (None, url, api_key)
+    return Clients(sdk, partial(_new_client, sdk, "AsyncOpenAI", key, base_url=url), recipe)
 
 
 def anthropic_clients(client: Any, base_url: str | None, api_key: str | None) -> Clients:
@@ -78,6 +123,7 @@ def anthropic_clients(client: Any, base_url: str | None, api_key: str | None) ->
     if client is not None:
         return _given_client(sdk, "AsyncAnthropic", client, base_url, api_key)
     url = base_url or os.environ.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+    recipe = anthropic_clients, (None, url, api_key)
     if api_key is None:
         api_key = os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN", "")
     key = _key(api_key)
@@ -86,9 +132,7 @@ def anthropic_clients(client: Any, base_url: str | None, api_key: str | None) ->
     # Anthropic's SDK appends "/v1" itself, unlike OpenAI's, so a given one is removed. Its
     # telemetry is off because its span would report the same tokens as the `Tracing` middleware.
     settings = {"base_url": url.rstrip("/").removesuffix("/v1"), "open_telemetry": False}
-    return Clients(
-        sdk, lambda: sdk.AsyncAnthropic(api_key=key or "none", max_retries=0, **settings)
-    )
+    return Clients(sdk, partial(_new_client, sdk, "AsyncAnthropic", key, **settings), recipe)
 
 
 def _given_client(sdk: ModuleType, kind: str, client: Any, *settings: str | None) -> Clients:
@@ -99,7 +143,7 @@ def _given_client(sdk: ModuleType, kind: str, client: Any, *settings: str | None
     if sdk.__name__ not in packages or not iscoroutinefunction(getattr(client, "post", None)):
         wanted = f"{sdk.__name__}.{kind}"
         raise TypeError(f"client= takes an async client like {wanted}, not {type(client).__name__}")
-    return Clients(sdk, lambda: client.with_options(max_retries=0), owned=False)
+    return _GivenClient(sdk, lambda: client.with_options(max_retries=0))
 
 
 def _host(url: str) -> str:

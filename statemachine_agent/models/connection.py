@@ -11,18 +11,22 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
+from statemachine_agent.core.limits.meter import current_meter
 from statemachine_agent.core.secrets import without_secrets
-from statemachine_agent.core.values.model import ModelError, Reply
+from statemachine_agent.core.values.model import ModelError, Reply, Usage
 
 from . import failures
 from .clients import Clients
 from .reader import Reader
 
 _LONGEST_ERROR = 500
-_LARGEST_EVENT = 64_000_000
+LARGEST_RESPONSE = 64_000_000
+"""In bytes. A stream may be larger by `_BYTES_A_TOKEN` for each token of the cap."""
+_BYTES_A_TOKEN = 1000
+"""Room for the JSON that each piece of a stream comes in."""
 _SECRETS = ("api_key", "auth_token", "access_token", "aws_secret_key", "_azure_ad_token")
 _SECRET_NAME = re.compile("key|token|auth|secret|cookie", re.IGNORECASE)
 
@@ -46,21 +50,34 @@ class Connection:
 
         async def read(response: Any) -> Reply:
             if not _is_stream(response):
-                reader.add_whole(await response.aread())
+                reader.add_whole(await _whole_body(response, reader))
                 return reader.finish()
-            events = await self._events(response)
+            events, room = (
+                await self._events(response),
+                LARGEST_RESPONSE + _BYTES_A_TOKEN * reader.cap,
+            )
             try:
                 async for kind, data in events:
+                    if (room := room - len(data)) < 0:
+                        raise _too_large(reader)
                     if (text := reader.add_event(kind, data)) and on_text:
                         await on_text(text)
                     if reader.ended:
                         break
+                    if reader.must_be_cut:
+                        return reader.cut_off()
+            except httpx2.SSEError:
+                raise _too_large(reader) from None
             finally:
                 if not reader.ended:
                     await response.aclose()
                 await _drain(events)
             return reader.finish()
 
+        import httpx2
+
+        if meter := current_meter.get():
+            meter.source = reader
         try:
             reply: Reply = await self._post(path, body, read)
         except ModelError as error:
@@ -134,10 +151,30 @@ class Connection:
         import httpx2
 
         if "amazon" not in response.headers["content-type"]:
-            return ((e.event, e.data) async for e in httpx2.EventSource(response, _LARGEST_EVENT))
+            return ((e.event, e.data) async for e in httpx2.EventSource(response, LARGEST_RESPONSE))
         client = await self._clients.get()
         frames = self._clients.sdk.AsyncStream(cast_to=object, response=response, client=client)
         return (("", json.dumps(each)) async for each in frames)
+
+
+async def _whole_body(response: Any, reader: Reader) -> bytes:
+    body = bytearray()
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > LARGEST_RESPONSE:
+                raise _too_large(reader)
+    return bytes(body)
+
+
+def _too_large(reader: Reader) -> ModelError:
+    """The error for a response that was not read to its end. It costs at least the whole cap."""
+    so_far = reader.billed() or Usage()
+    rest = max(0, reader.cap - so_far.output_tokens)
+    return ModelError(
+        f"the response is larger than the limit of {LARGEST_RESPONSE // 10**6} MB",
+        usage=so_far + Usage(0, rest, estimated_tokens=rest),
+    )
 
 
 def _is_stream(response: Any) -> bool:

@@ -72,5 +72,5 @@ class OpenAIChatModel(Adapter):
         body |= {"model": self.name, self._cap_field: request.max_tokens}
         if self.stream:
             body = {"stream_options": {"include_usage": True}, **body, "stream": True}
-        reader = ChatReply(self._vendor)
+        reader = ChatReply(self._vendor, request.max_tokens)
         return await self._connection.complete("/chat/completions", body, reader, request.on_text)

@@ -73,7 +73,7 @@ class OpenAIResponsesModel(Adapter):
         body = self._body(request) | {"max_output_tokens": max(SHORTEST_REPLY, request.max_tokens)}
         if self.stream:
             body["stream"] = True
-        reader = ResponsesReply(self._vendor)
+        reader = ResponsesReply(self._vendor, body["max_output_tokens"])
         return await self._connection.complete("/responses", body, reader, request.on_text)
 
     async def count_tokens(self, request: Request) -> int | None:

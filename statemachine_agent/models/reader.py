@@ -6,7 +6,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
 from statemachine_agent.core.limits.estimate import estimate_reply
+from statemachine_agent.core.limits.meter import Written
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.model import ModelError, Reply, Stop, Usage
 
@@ -25,13 +28,27 @@ class Reader:
     format: str
     """The name of the wire format, for error messages."""
 
-    def __init__(self, vendor: str) -> None:
-        self.vendor = vendor
+    def __init__(self, vendor: str, cap: int) -> None:
+        self.vendor, self.cap = vendor, cap
+        self.written = Written()
+        """All that the model has written: text, reasoning and arguments. A subclass adds to it."""
+        self.tier = ""
+        """The service tier that the server has reported."""
         self.counts: dict[str, Any] = {}
         self.complete = False
         """Whether the reply is whole. Its usage may still follow."""
         self.ended = False
         """Whether the stream's end marker has come."""
+
+    @property
+    def passed_cap(self) -> bool:
+        """Whether the server has certainly sent more tokens than the request allowed."""
+        return self.written.least_tokens > self.cap
+
+    @property
+    def must_be_cut(self) -> bool:
+        """Whether the server is still writing well past the cap, and so has ignored it."""
+        return self.written.least_tokens > 1.1 * self.cap + 16 and not self.complete
 
     def whole(self, body: dict[str, Any]) -> None:
         """Take in the body of a response that was not streamed."""
@@ -66,6 +83,7 @@ class Reader:
         try:
             fields = json.loads(data)
             self.add_counts(fields.get("usage"))
+            self.tier = str(fields.get("service_tier") or self.tier)
             if failed or fields.get("error") or fields.get("type") == "error":
                 raise failures.from_body(fields.get("error") or fields)
             return "" + (take(fields) or "")
@@ -86,10 +104,16 @@ class Reader:
         usage = self.reported()
         if self.complete and not usage.total_tokens:
             return None
-        if not self.has_output() and (reply := self._so_far()):
-            guess = max(0, estimate_reply(reply) - usage.output_tokens)
+        if not self.has_output():
+            # A piece of a stream is at least a token, however little text it has.
+            reply = self._so_far()
+            arrived = max(self.written.pieces, estimate_reply(reply) if reply else 0)
+            guess = max(0, arrived - usage.output_tokens)
             usage += Usage(0, guess, estimated_tokens=guess)
-        return usage if usage.total_tokens else None
+        return attrs.evolve(usage, tier=self.reported_tier()) if usage.total_tokens else None
+
+    def reported_tier(self) -> str:
+        return self.tier
 
     def has_output(self) -> bool:
         """Whether the server has given its final count of the output."""
@@ -102,6 +126,11 @@ class Reader:
         except _MALFORMED:
             return None
         return reply if reply.text or reply.tool_calls or reply.vendor else None
+
+    def cut_off(self) -> Reply:
+        """Return what has arrived, as the reply that the server should have ended at the cap."""
+        reply, usage = self._so_far() or Reply(), self.billed()
+        return reply.replace(stop="length", usage=usage)
 
     def finish(self) -> Reply:
         """Return the reply with its usage, or raise `ModelError` if it is unfinished or broken."""

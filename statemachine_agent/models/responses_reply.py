@@ -19,8 +19,9 @@ class ResponsesReply(Reader):
 
     format = "Responses"
 
-    def __init__(self, vendor: str) -> None:
-        super().__init__(vendor)
+    def __init__(self, vendor: str, cap: int) -> None:
+        super().__init__(vendor, cap)
+        self._text: list[str] = []
         self._items: list[Block] = []
         self._pieces: list[str] = []
         self._stop: Stop = "end"
@@ -34,11 +35,15 @@ class ResponsesReply(Reader):
             self.complete = self.ended = True
         elif kind.endswith(".delta") and isinstance(event.get("delta"), str):
             self._pieces.append(event["delta"])
-            return self._pieces[-1] if kind == "response.output_text.delta" else ""
+            self.written.add(event["delta"])
+            if kind == "response.output_text.delta":
+                self._text.append(event["delta"])
+                return self._text[-1]
         return ""
 
     def whole(self, body: dict[str, Any]) -> None:
         self.add_counts(body.get("usage"))
+        self.tier = str(body.get("service_tier") or self.tier)
         status = body.get("status") or "completed"
         if body.get("error"):
             raise failures.from_body(body["error"])
@@ -72,6 +77,10 @@ class ResponsesReply(Reader):
         text, layout = "".join(map(_text, messages)), _layout(self._items)
         vendor = {self.vendor: {"layout": layout}} if any(m["fields"] for m in layout) else None
         return Reply(text, calls, None, stop, vendor=vendor, refusal=refusal)
+
+    def cut_off(self) -> Reply:
+        # An unfinished reply holds its reasoning and arguments as text, so that they are charged.
+        return super().cut_off().replace(text="".join(self._text))
 
     def reported(self) -> Usage:
         return openai_usage(self.counts, "input_tokens", "output_tokens")

@@ -5,13 +5,21 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.message import Message, ToolCall
-from statemachine_agent.core.values.model import Model, Reply, Request, ToolSchema, name_of
+from statemachine_agent.core.values.model import (
+    Model,
+    Reply,
+    Request,
+    ToolSchema,
+    billing_of,
+    name_of,
+)
 
 from .spec import as_model
 
@@ -46,13 +54,9 @@ class TextProtocolModel:
         """The wrapped model."""
         self.name = name_of(model)
         """The wrapped model's name."""
-        if count := getattr(model, "count_tokens", None):
-
-            async def count_tokens(request: Request) -> int | None:
-                counted: int | None = await call(count, _as_text(request))
-                return counted
-
-            self.count_tokens = count_tokens
+        self.billing = billing_of(model)
+        if getattr(model, "count_tokens", None):
+            self.count_tokens = partial(_count_as_text, model)
 
     async def complete(self, request: Request) -> Reply:
         """Send a request as plain text, and read the model's decision from its reply.
@@ -89,6 +93,11 @@ class TextProtocolModel:
             action = "done"
         decided = ToolCall("", action, decode_arguments(_arguments(given, schemas.get(action))))
         return reply.replace(text="", tool_calls=[decided], vendor=vendor)
+
+
+async def _count_as_text(model: Any, request: Request) -> int | None:
+    counted: int | None = await call(model.count_tokens, _as_text(request))
+    return counted
 
 
 def _find_decision(text: str) -> dict[str, Any] | None:

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import threading
 import time
+from collections import deque
 from typing import Unpack
 
 from statemachine_agent import Agent, Message, Run
 from statemachine_agent.core.agent import RunOptions
-from statemachine_agent.core.concurrency.threads import call
+from statemachine_agent.core.concurrency.threads import EXIT_PATIENCE, call, in_thread
 
-from . import rows
+from . import deleting, rows
 from .address import Where, open_store
+from .claims import MOMENT, Claim
+from .errors import RunBusy
+from .reading import remember
 from .save import saving
-from .store import RunBusy
 
 _STARTING_SECONDS = 2
 """For this long, a run that has taken no step counts as about to start, not as crashed."""
+
+_halted_here: deque[str] = deque(maxlen=1000)
+"""The ids of the runs that have lately halted in this process, and may still be being saved."""
 
 
 class Conversation:
@@ -39,7 +44,7 @@ class Conversation:
         if not isinstance(name, str):
             raise TypeError(f"a conversation's name is text, not {type(name).__name__}")
         self.store, self.name = open_store(store), name
-        self._record = f"conversation {hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]}"
+        self._record = rows.conversation_record(name)
 
     def last_run(self) -> Run | None:
         """Load the conversation's newest run.
@@ -56,7 +61,8 @@ class Conversation:
     def run(self, agent: Agent, message: str | Message, **options: Unpack[RunOptions]) -> Run:
         """Load the conversation, run the agent on a new message, and save the run as it goes.
 
-        If the last run crashed, it is first halted as `interrupted`, and its open calls do not run.
+        The conversation is claimed from start to end, so no other message can come in between. If
+        the last run crashed, it is first halted as `interrupted`, and its open calls do not run.
 
         Args:
             agent: The agent to run. A `Save` to this store is added if it has none.
@@ -71,7 +77,8 @@ class Conversation:
             StoreError: The store cannot be read or written.
         """
         agent = saving(agent, self.store)
-        return agent.run(self.start(agent, message), **options)
+        with Claim(self.store) as claim:
+            return _noted(agent.run(self._start(claim, agent, message, is_held=True), **options))
 
     async def arun(
         self, agent: Agent, message: str | Message, **options: Unpack[RunOptions]
@@ -90,8 +97,12 @@ class Conversation:
             RunBusy: The last run is paused or under way.
             StoreError: The store cannot be read or written.
         """
-        agent = saving(agent, self.store)
-        return await agent.arun(await call(self.start, agent, message), **options)
+        agent, claim = saving(agent, self.store), Claim(self.store)
+        try:
+            run = await call(self._start, claim, agent, message, True)
+            return _noted(await agent.arun(run, **options))
+        finally:
+            (await in_thread(claim.release)).unwrap()
 
     def start(self, agent: Agent, message: str | Message) -> Run:
         """Create and save the next run without stepping it, so that you can stream it.
@@ -110,29 +121,80 @@ class Conversation:
             RunBusy: The last run is paused or under way.
             StoreError: The store cannot be read or written.
         """
-        with self.store.claim(self._record):
-            return self._start(saving(agent, self.store), message)
+        with Claim(self.store) as claim:
+            return self._start(claim, saving(agent, self.store), message, is_held=False)
 
-    def _start(self, agent: Agent, message: str | Message) -> Run:
-        last = self.last_run()
-        agent.start(message)  # Raises for a bad message, before anything is changed.
-        if last and last.state == "paused":
-            raise RunBusy(f"the conversation's last run, {last.id}, is paused; resume it first")
-        if last and not last.finished:
-            # Nobody holds a run's claim between `start` and its first step, so only its age tells a
-            # run that is about to start from one that crashed.
-            about = json.loads(self.store.fields(last.id)["about"])
-            if not last.path and time.time() - about["started"] < _STARTING_SECONDS:
-                raise RunBusy(f"the conversation's last run, {last.id}, has only just started")
-            # With `stop` already set, this halts a crashed run as `interrupted`. If the run is
-            # still under way elsewhere, it raises `RunBusy`.
-            (stop := threading.Event()).set()
-            last = agent.run(last, stop=stop)
-        run = agent.start(message, last.messages if last else ())
+    def delete(self) -> list[str]:
+        """Delete the conversation with all its runs. A later message starts it afresh.
+
+        Returns:
+            The ids of the deleted runs; none, if the store has no such conversation.
+
+        Raises:
+            RunBusy: One of its runs is being advanced.
+            StoreError: The store cannot be written, or lacks `delete_records`.
+        """
+        return deleting.delete_conversation(self.store, self.name)
+
+    def _start(self, claim: Claim, agent: Agent, message: str | Message, is_held: bool) -> Run:
+        """Claim the conversation, and save its next run. `is_held`: until that run rests."""
+        run = agent.start(message)  # Raises for a bad message, before anything is changed.
+        try:
+            if not claim.take(self._record):
+                return run  # The caller was cancelled, and will not look at it.
+        except RunBusy:
+            raise RunBusy(
+                f"the conversation {self.name[:60]!r} in {self.store} is being advanced elsewhere; "
+                "send the message again when the last one has its answer"
+            ) from None
+        own = self.store.fields(self._record)
+        if "last" in own:
+            last = self._finished(agent, own["last"])
+            self._add_to_history(last, int(own.get("messages", 0)))
+            run = agent.start(message, last.messages)
+
         fields = rows.first_fields(run, conversation=self.name)
-        fields["agent"] = rows.encode(rows.outline(agent))
-        if last:
-            fields["continues"] = rows.encode([last.id, run.goal_index])
+        fields["agent"], fields["held"] = rows.encode(rows.outline(agent)), rows.encode(is_held)
+        fields["continues"] = rows.encode([self._record, run.goal_index])
         self.store.write(run.id, fields, rows.new_entries(run, run.goal_index, 0))
         self.store.write(self._record, {"last": run.id}, [])
+        remember(self.store, run)
         return run
+
+    def _finished(self, agent: Agent, run_id: str) -> Run:
+        """The last run, halted first if it crashed. Raises `RunBusy` if it is yet to finish."""
+        last = self._load_unclaimed(run_id)
+        if last.state == "paused":
+            raise RunBusy(f"the conversation's last run, {last.id}, is paused; resume it first")
+        if last.finished:
+            return last
+        if not last.path and self._may_be_starting(run_id):
+            raise RunBusy(f"the conversation's last run, {last.id}, has only just started")
+        (stop := threading.Event()).set()
+        _noted(agent.run(last, stop=stop))
+        # A stopped run returns without waiting for its store, so only the store knows how it went.
+        if not (last := self._load_unclaimed(run_id)).finished:
+            raise RunBusy(f"the conversation's last run, {last.id}, is being advanced elsewhere")
+        return last
+
+    def _load_unclaimed(self, run_id: str) -> Run:
+        with Claim(self.store) as claim:
+            claim.take(run_id, patience=EXIT_PATIENCE if run_id in _halted_here else MOMENT)
+            return self.store.load(run_id)
+
+    def _may_be_starting(self, run_id: str) -> bool:
+        """Nobody holds a run between `start` and its first step, so only its age can tell."""
+        fields = self.store.fields(run_id)
+        age = time.time() - json.loads(fields["about"])["started"]
+        return bool(age < _STARTING_SECONDS) and fields.get("held") != "true"
+
+    def _add_to_history(self, last: Run, count: int) -> None:
+        """Keep the whole history in the conversation's record, where one query can read it."""
+        entries = rows.new_entries(last, count, len(last.path))
+        self.store.write(self._record, {"messages": str(len(last.messages))}, entries)
+
+
+def _noted(run: Run) -> Run:
+    if run.state == "halted":
+        _halted_here.append(run.id)
+    return run

@@ -1,92 +1,80 @@
-"""File locks, which the system releases when their holder dies.
+"""Claims on the records of a SQLite store, which end with their process on any system.
 
-A classic POSIX lock is also released when its process closes any descriptor of the file, as happens
-when a tool merely reads it. So where they exist, as on Linux, this module uses open file
-description locks, which belong to one descriptor.
+A process that has claims locks one file of its own, and the system lifts that lock when it dies.
+Each claim is a small file that names its holder's. So a process needs one descriptor, however
+many runs it advances. The files lie beside the database, and are removed as their claims end.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
-import struct
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal
+from contextlib import suppress
+from pathlib import Path
 
-# The `(start, length)` of the bytes that SQLite locks to show that the database and the index of
-# its write-ahead log are open, by the suffix of the file.
-_SQLITE_IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
+from filelock import BaseFileLock, FileLock
 
-_mutex = threading.Lock()
-# For each lock file's path: its open descriptor, and the bytes that this process has locked.
-_files: dict[str, tuple[int, set[int]]] = {}
+_PATIENCE = 10
+"""The most seconds to wait for another process that is in the middle of taking a claim."""
 
 
-def _forget_in_a_child() -> None:
-    """Close the descriptors that a fork inherits, or the child would keep its parent's locks."""
-    while _files:
-        os.close(_files.popitem()[1][0])
+class FileClaims:
+    """The claims of one process on one database. The methods raise `OSError`."""
+
+    def __init__(self, database: str) -> None:
+        self._prefix = f"{database}-lock"
+        self._name = f"process-{os.urandom(8).hex()}"
+        self._held: set[str] = set()
+        self._in_this_process = threading.Lock()
+        self._among_processes = _file_lock(self._prefix)
+        self._alive = _file_lock(self._path(self._name))
+
+    def take(self, record: str) -> bool:
+        """Claim the record, unless a living process has."""
+        claim = self._path(_digest(record))
+        with self._in_this_process, self._among_processes.acquire(_PATIENCE, 0.002):
+            if record in self._held or self._has_living_holder(claim):
+                return False
+            if not self._alive.is_locked:
+                self._alive.acquire(0)
+            claim.write_text(self._name)
+            self._held.add(record)
+            return True
+
+    def release(self, record: str) -> None:
+        with self._in_this_process, suppress(OSError):
+            self._held.discard(record)
+            try:
+                with self._among_processes.acquire(_PATIENCE, 0.002):
+                    self._path(_digest(record)).unlink()
+            finally:
+                if not self._held:
+                    self._alive.release()
+                    self._path(self._name).unlink()
+
+    def _has_living_holder(self, claim: Path) -> bool:
+        try:
+            holder = claim.read_text()
+        except FileNotFoundError:
+            return False
+        if holder == self._name or not holder.removeprefix("process-").isalnum():
+            return False  # This process failed to remove it, or one was killed as it wrote it.
+        try:
+            with _file_lock(self._path(holder)).acquire(0):
+                pass
+        except TimeoutError:
+            return True
+        self._path(holder).unlink(missing_ok=True)
+        return False
+
+    def _path(self, name: str) -> Path:
+        return Path(f"{self._prefix}-{name}")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_in_a_child)
+def _file_lock(path: str | Path) -> BaseFileLock:
+    return FileLock(path, thread_local=False)
 
 
-def _lock(file: int, kind: Literal["read", "write", "none"], start: int, length: int) -> None:
-    """Lock or unlock a range of bytes, without waiting."""
-    import fcntl
-
-    if hasattr(fcntl, "F_OFD_SETLK"):
-        mode = {"read": fcntl.F_RDLCK, "write": fcntl.F_WRLCK, "none": fcntl.F_UNLCK}[kind]
-        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", mode, 0, start, length, 0))
-    else:
-        mode = {"read": fcntl.LOCK_SH, "write": fcntl.LOCK_EX, "none": fcntl.LOCK_UN}[kind]
-        fcntl.lockf(file, mode | fcntl.LOCK_NB, length, start)
-
-
-@contextmanager
-def locked(path: str, name: str) -> Iterator[None]:
-    """Hold the lock called `name`. Raises `BlockingIOError` if any thread or process has it.
-
-    The name's hash picks one byte to lock in the file at `path`, which stays empty.
-    """
-    byte = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
-    with _mutex:
-        if path not in _files:
-            _files[path] = os.open(path, os.O_RDWR | os.O_CREAT, 0o666), set()
-        file, held = _files[path]
-        if byte in held:
-            raise BlockingIOError
-        held.add(byte)
-    try:
-        _lock(file, "write", byte, 1)
-        yield
-    finally:
-        with _mutex:
-            _lock(file, "none", byte, 1)
-            held.remove(byte)
-            if not held:
-                os.close(_files.pop(path)[0])
-
-
-@contextmanager
-def in_use(database: str) -> Iterator[None]:
-    """Duplicate SQLite's "in use" locks with ones that closing another descriptor cannot release.
-
-    If a tool read the file and so released SQLite's own, another process would take itself for the
-    last user, and delete the write-ahead log while it is in use.
-    """
-    import fcntl
-
-    files = []
-    try:
-        for suffix, (start, length) in _SQLITE_IN_USE.items():
-            if hasattr(fcntl, "F_OFD_SETLK") and os.path.exists(database + suffix):
-                files.append(os.open(database + suffix, os.O_RDONLY))
-                _lock(files[-1], "read", start, length)
-        yield
-    finally:
-        for file in files:
-            os.close(file)
+def _digest(record: str) -> str:
+    return hashlib.sha256(record.encode()).hexdigest()[:32]

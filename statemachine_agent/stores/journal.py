@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import threading
-from contextlib import ExitStack
 from typing import Any
 
 from statemachine_agent import Agent, Run
 
 from . import rows
-from .store import RunBusy, Store, reading
+from .claims import MOMENT, Claim
+from .errors import RunBusy, StoreError
+from .reading import first_change, reading, remember
+from .store import Store
 
 
 class Journal:
@@ -18,21 +20,22 @@ class Journal:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock, self._claim = threading.Lock(), ExitStack()
-        self._open = self._closed = False
+        self._lock, self._claim = threading.Lock(), Claim(store)
+        self._open = False
         self._fields: dict[str, str] = {}
         self._saved: Run | None = None
         self._sizes, self._number = (0, 0), 0
 
     def open(self, run: Run, agent: Agent | None) -> None:
+        """Claim the run, check that it goes on from what is saved, and save it."""
         with self._lock:
-            if self._closed:
+            if not self._claim.take(run.id, patience=MOMENT):
                 return
-            self._claim.enter_context(self._store.claim(run.id))
             self._fields = self._store.fields(run.id)
             if "head" in self._fields:
                 with reading(self._store, run.id):
                     self._check_is_newest(run)
+                    self._check_transcript(run)
             first = {} if "about" in self._fields else rows.about(run)
             if agent and "agent" not in self._fields:
                 first["agent"] = rows.encode(rows.outline(agent))
@@ -50,6 +53,13 @@ class Journal:
         ):
             raise RunBusy(f"run {run.id} has moved on in {self._store}; load it again")
         self._sizes = head["messages"], hops
+
+    def _check_transcript(self, run: Run) -> None:
+        if (index := first_change(self._store, run, self._fields)) is not None:
+            raise StoreError(
+                f"run {run.id} would lose or change message {index} of its transcript in "
+                f"{self._store}; to go on from another history, start a new run with history="
+            )
 
     def _would_undo_a_call(self, run: Run, head: dict[str, Any]) -> bool:
         """Between two transitions, a call may have been started, or decided by somebody else."""
@@ -86,25 +96,30 @@ class Journal:
                 fields[name] = value
         entries = rows.new_entries(run, *self._sizes)
         if self._saved is None and not entries and _is_no_news(fields, self._fields):
-            fields = {}  # As loaded a moment ago, which is how a worker begins each step.
+            fields = {}  # The run was loaded a moment ago, as a worker does before each step.
         elif wait:
             self._store.write(run.id, fields, entries)
         elif not self._store.try_write(run.id, fields, entries):
             return False
+        if entries or self._saved is None:
+            remember(self._store, run)
         self._fields |= fields
         self._saved, self._sizes = run, (len(run.messages), len(run.path))
         return True
 
     def close(self, run: Run, number: int) -> None:
+        """Save the run for the last time, and end the claim."""
         try:
             self.save(run, number)
         finally:
             with self._lock:
-                self._open, self._closed = False, True
-                self._claim.close()
+                self._open = False
+                self._claim.release()
 
 
 def _is_no_news(changed: dict[str, str], stored: dict[str, str]) -> bool:
+    """Whether all that has changed is the time of the save."""
+
     def timeless(fields: dict[str, str]) -> object:
         return json.loads(fields["head"]) | {"saved": 0}
 

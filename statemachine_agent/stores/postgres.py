@@ -2,167 +2,197 @@
 
 from __future__ import annotations
 
-import hashlib
-import threading
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.secrets import without_secrets
 
-from .rows import Entry
-from .store import Store, StoreError, patiently
+from .errors import StoreError, busy
+from .postgres_pool import lock_key, shared_pool
+from .rows import VERSION, Entry
+from .store import Store
 
-VERSION = 1
+T = TypeVar("T")
+
 _CREATE = f"""
-    SELECT pg_advisory_xact_lock(0);
-    CREATE SCHEMA IF NOT EXISTS statemachine_agent;
-    CREATE TABLE IF NOT EXISTS statemachine_agent.fields (
-        record text, name text, value text NOT NULL, PRIMARY KEY (record, name));
-    CREATE TABLE IF NOT EXISTS statemachine_agent.entries (
+    CREATE TABLE statemachine_agent.fields (
+        record text, name text, value text NOT NULL, format integer NOT NULL,
+        PRIMARY KEY (record, name));
+    CREATE TABLE statemachine_agent.entries (
         record text, log text, position integer, value text NOT NULL,
         PRIMARY KEY (record, log, position));
-    CREATE TABLE IF NOT EXISTS statemachine_agent.format AS SELECT {VERSION} AS version;
+    CREATE TABLE statemachine_agent.format AS SELECT {VERSION} AS version;
 """
-# These let the server notice within seconds that a client has vanished, and release its claims.
-_KEEP_ALIVE = """
-    SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
-    SET tcp_user_timeout = 10000
+# A release that knows only version 1 leaves the new column out, so its next write is refused whole.
+_FROM_VERSION_1 = f"""
+    ALTER TABLE statemachine_agent.fields ADD COLUMN format integer NOT NULL DEFAULT 1;
+    ALTER TABLE statemachine_agent.fields ALTER COLUMN format DROP DEFAULT;
+    UPDATE statemachine_agent.format SET version = {VERSION};
 """
-_WRITE = """
+_WRITE = f"""
     WITH added AS (
         INSERT INTO statemachine_agent.entries
         SELECT %(record)s, * FROM unnest(%(logs)s::text[], %(places)s::int[], %(items)b::text[]))
     INSERT INTO statemachine_agent.fields
-    SELECT %(record)s, * FROM unnest(%(names)s::text[], %(values)b::text[])
-    ON CONFLICT (record, name) DO UPDATE SET value = excluded.value
+    SELECT %(record)s, *, {VERSION} FROM unnest(%(names)s::text[], %(values)b::text[])
+    ON CONFLICT (record, name) DO UPDATE SET value = excluded.value, format = excluded.format
+"""
+_SET_IF_MISSING = f"""
+    INSERT INTO statemachine_agent.fields VALUES (%(record)s, %(name)s, %(new)s, {VERSION})
+    ON CONFLICT DO NOTHING
+"""
+_SET_IF_UNCHANGED = """
+    UPDATE statemachine_agent.fields SET value = %(new)s
+    WHERE record = %(record)s AND name = %(name)s AND value = %(old)s
+"""
+_DELETE = """
+    WITH gone AS (DELETE FROM statemachine_agent.entries WHERE record = ANY(%(records)s))
+    DELETE FROM statemachine_agent.fields WHERE record = ANY(%(records)s)
 """
 
 
-class _Lane:
-    """One connection, with its lock and the claims that were taken on it.
-
-    A record is always claimed and written on the same lane. `claims` has the connection that took
-    each claim, so that a write can be refused once that connection, and so the claim, is lost.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.connection: Any = None
-        self.claims: dict[str, Any] = {}
-
-
 class PostgresStore(Store):
-    """A store in PostgreSQL, which any number of machines can share (extra `postgres`).
+    """A store in a PostgreSQL database, for any number of machines (extra `postgres`).
 
-    A run is claimed with a session's advisory lock, so any connection pooler in between must be in
-    session mode.
+    All the stores that a process has on one URL share their connections, and reconnect by
+    themselves. A store can be used after a fork. It can be pickled, with its URL and so with any
+    password in that. A claim is a session's advisory lock, so a pooler must be in session mode.
 
     Args:
-        url: A libpq connection string, such as `postgresql://HOST/DB`.
-        create: Create the schema `statemachine_agent` and its tables if they are missing.
-        connections: The most connections to open. All runs share them.
+        url: A `postgresql://` URL, or any other libpq connection string.
+        create: Whether to make the tables, in the schema `statemachine_agent`, if they are missing.
+        connections: The most connections that the process opens.
 
     Raises:
+        StoreError: The database is out of reach, has no store, or has one of a newer format.
         ImportError: The extra is not installed.
-        StoreError: The URL is not valid, the server cannot be reached, the tables are missing and
-            `create` is off, or they are in another version of the format.
     """
 
     def __init__(self, url: str, *, create: bool = True, connections: int = 4) -> None:
-        self._psycopg = psycopg = import_extra("psycopg", "postgres")
+        psycopg = import_extra("psycopg", "postgres")
         try:
-            settings = psycopg.conninfo.conninfo_to_dict(url)
+            given = psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:
             raise StoreError("the store's URL is not valid; write postgresql://HOST/DB") from None
-        self._settings = {"connect_timeout": 5, "tcp_user_timeout": 30_000, **settings}
-        user, port = settings.get("user"), settings.get("port")
-        host = f"{user}@" * bool(user) + settings.get("host", "") + f":{port}" * bool(port)
-        self.address = f"postgresql://{host}/{settings.get('dbname', '')}"
-        self._lanes = [_Lane() for _ in range(max(1, connections))]
-        weakref.finalize(self, _close, self._lanes)
-        with self._connected("") as db:
-            if db.execute("SELECT to_regclass('statemachine_agent.format')").fetchone()[0] is None:
-                if not create:
-                    raise StoreError(f"there is no store in {self.address}")
-                db.execute(_CREATE)
-            (version,) = db.execute("SELECT max(version) FROM statemachine_agent.format").fetchone()
-        self._check_version(version, VERSION)
+        user, port, self._password = given.get("user"), given.get("port"), given.get("password")
+        host = f"{user}@" * bool(user) + given.get("host", "") + f":{port}" * bool(port)
+        self.address = f"postgresql://{host}/{given.get('dbname', '')}"
+        # Without an encoding, psycopg gives bytes for the text of a database in SQL_ASCII.
+        settings = {"connect_timeout": 5, "tcp_user_timeout": 30_000, **given}
+        settings["client_encoding"] = "UTF8"
+        self._pool = PerProcess(partial(shared_pool, settings, max(1, connections)))
+        version = self._run("", self._version)
+        self._pool.get().is_current = version == VERSION
+        if not version:
+            if not create:
+                raise StoreError(f"there is no store in {self.address}")
+            self._be_current()
 
     def close(self) -> None:
-        _close(self._lanes)
-
-    def _lane(self, record: str) -> _Lane:
-        return self._lanes[_key(record) % len(self._lanes)]
-
-    @contextmanager
-    def _connected(self, record: str) -> Iterator[Any]:
-        """Lock the record's connection, reopening it if needed. Its errors become `StoreError`."""
-        lane = self._lane(record)
-        try:
-            with lane.lock:
-                if lane.connection is None or lane.connection.closed:
-                    lane.connection = self._psycopg.connect(autocommit=True, **self._settings)
-                    lane.connection.execute(_KEEP_ALIVE)
-                yield lane.connection
-        except self._psycopg.Error as error:
-            cause = without_secrets(str(error).partition("\n")[0], [self._settings.get("password")])
-            raise StoreError(f"{self} cannot be used: {cause}") from None
+        self._pool.get().close()
 
     @contextmanager
     def claim(self, record: str) -> Iterator[None]:
-        lane, key = self._lane(record), [_key(record)]
+        import psycopg
 
-        def take() -> bool:
-            with self._connected(record) as db:
-                query = "SELECT pg_try_advisory_lock(%s)"
-                if taken := record not in lane.claims and db.execute(query, key).fetchone()[0]:
-                    lane.claims[record] = db
-                return bool(taken)
+        self._be_current()
+        pool, key = self._pool.get(), [lock_key(record)]
+        lane = pool.lane(record)
 
-        patiently(take, record, self)
+        def take(db: Any) -> bool:
+            query = "SELECT pg_try_advisory_lock(%s)"
+            if is_taken := record not in lane.claims and db.execute(query, key).fetchone()[0]:
+                lane.claims[record] = db
+            return bool(is_taken)
+
+        if not self._run(record, take):
+            raise busy(record, self)
         try:
             yield
         finally:
-            with lane.lock, suppress(self._psycopg.Error):  # A lost connection holds no lock.
-                lane.claims.pop(record).execute("SELECT pg_advisory_unlock(%s)", key)
+            if self._pool.get() is pool:  # A forked child must not end its parent's claim.
+                with lane.lock, suppress(psycopg.Error):  # A lost connection holds no lock.
+                    lane.claims.pop(record).execute("SELECT pg_advisory_unlock(%s)", key)
 
     def write(self, record: str, fields: Mapping[str, str], entries: Sequence[Entry]) -> None:
         logs, places, items = ([entry[column] for entry in entries] for column in range(3))
-        given = {"names": list(fields), "values": list(fields.values())}
-        with self._connected(record) as db:
-            if self._lane(record).claims.get(record, db) is not db:
+        given = {"record": record, "names": list(fields), "values": list(fields.values())}
+
+        def write_if_still_claimed(db: Any) -> None:
+            if self._pool.get().lane(record).claims.get(record, db) is not db:
                 raise StoreError(f"the connection to {self} was lost, and the claim on {record}")
-            db.execute(
-                _WRITE, {"record": record, "logs": logs, "places": places, "items": items, **given}
-            )
+            db.execute(_WRITE, {"logs": logs, "places": places, "items": items, **given})
+
+        self._be_current()
+        self._run(record, write_if_still_claimed)
+
+    def swap_field(self, record: str, name: str, old: str | None, new: str) -> bool:
+        query = _SET_IF_MISSING if old is None else _SET_IF_UNCHANGED
+        given = {"record": record, "name": name, "old": old, "new": new}
+        self._be_current()
+        return bool(self._run(record, lambda db: db.execute(query, given).rowcount))
+
+    def delete_records(self, records: Sequence[str]) -> None:
+        self._be_current()
+        self._run("", lambda db: db.execute(_DELETE, {"records": list(records)}))
 
     def fields(self, record: str) -> dict[str, str]:
         query = "SELECT name, value FROM statemachine_agent.fields WHERE record = %s"
-        with self._connected(record) as db:
-            return dict(db.execute(query, [record]).fetchall())
+        return dict(self._rows(record, query, record))
 
     def entries(self, record: str, log: str, start: int) -> list[str]:
         query = """SELECT value FROM statemachine_agent.entries
             WHERE record = %s AND log = %s AND position >= %s ORDER BY position"""
-        with self._connected(record) as db:
-            return [row[0] for row in db.execute(query, [record, log, start]).fetchall()]
+        return [row[0] for row in self._rows(record, query, record, log, start)]
 
     def find(self, field: str) -> dict[str, str]:
         query = "SELECT record, value FROM statemachine_agent.fields WHERE name = %s"
-        with self._connected("") as db:
-            return dict(db.execute(query, [field]).fetchall())
+        return dict(self._rows("", query, field))
 
+    def _rows(self, record: str, query: str, *values: object) -> list[Any]:
+        return list(self._run(record, lambda db: db.execute(query, values).fetchall()))
 
-def _key(record: str) -> int:
-    """The record's name as the signed 64-bit number that an advisory lock takes."""
-    return int.from_bytes(hashlib.sha256(record.encode()).digest()[:8], signed=True)
+    def _run(self, record: str, work: Callable[[Any], T]) -> T:
+        """Call `work` with the record's connection."""
+        import psycopg
 
+        try:
+            return self._pool.get().lane(record).run(work)
+        except psycopg.Error as error:
+            cause = without_secrets(str(error).partition("\n")[0], [self._password])
+            raise StoreError(f"{self} cannot be used: {cause}") from None
 
-def _close(lanes: list[_Lane]) -> None:
-    for lane in lanes:
-        if lane.connection is not None and lane.lock.acquire(timeout=1):
-            lane.connection.close()
-            lane.lock.release()
+    def _version(self, db: Any) -> int:
+        """The format of the store, which this release can read; or 0, if there is no store."""
+        # Unlike `to_regclass`, this sees a table that was made while this transaction waited.
+        query = "SELECT FROM pg_tables WHERE (schemaname, tablename) = (%s, 'format')"
+        if not db.execute(query, ["statemachine_agent"]).rowcount:
+            return 0
+        (version,) = db.execute("SELECT max(version) FROM statemachine_agent.format").fetchone()
+        if version not in range(1, VERSION + 1):
+            raise StoreError(
+                f"{self} has format version {version}, and this release reads versions up to "
+                f"{VERSION}; upgrade statemachine-agent"
+            )
+        return int(version)
+
+    def _be_current(self) -> None:
+        """Before the first write, make the tables or bring them to this release's format."""
+        if not (pool := self._pool.get()).is_current:
+            self._run("", self._migrate)
+            pool.is_current = True
+
+    def _migrate(self, db: Any) -> None:
+        with db.transaction():
+            db.execute("SELECT pg_advisory_xact_lock(0)")  # Other processes may be doing the same.
+            if (version := self._version(db)) == 0:
+                # Even with IF NOT EXISTS, a role that owns only the schema could not run this.
+                query = "SELECT FROM pg_namespace WHERE nspname = 'statemachine_agent'"
+                if not db.execute(query).rowcount:
+                    db.execute("CREATE SCHEMA statemachine_agent")
+            if version < VERSION:
+                db.execute(_FROM_VERSION_1 if version else _CREATE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import time
 from collections.abc import Iterator, Mapping
@@ -11,27 +12,43 @@ from typing import Any
 import attrs
 import msgspec
 
-from statemachine_agent import Agent, Run
+from statemachine_agent import Agent, Message, Run
 from statemachine_agent.core.values import saved
 
+VERSION = 2
+"""The format of both built-in stores."""
+
 Entry = tuple[str, int, str]
+"""A log's name, a position in it, and a value."""
 
 # Fields of `Run` that can be long. Each is written only when it has changed.
-_APART = ("reply", "notes", "latest_text", "proposal", "feedback", "answer", "detail")
+_IN_FORMAT_1 = ("reply", "notes", "latest_text", "proposal", "feedback", "answer", "detail")
+_APART = (*_IN_FORMAT_1, "partial_text")
 _ELSEWHERE = ("id", "messages", "path", "request", "batch", *_APART)
 _HEAD = [field.name for field in attrs.fields(Run) if field.name not in _ELSEWHERE]
 
 
 def encode(value: object) -> str:
+    """The value as ASCII JSON."""
     with suppress(UnicodeEncodeError):
         if (data := msgspec.json.encode(value)).isascii():
             return data.decode()
-    # Slower, but it escapes, and so can hold lone surrogates too.
+    # The standard encoder is slower, but it escapes what is not ASCII, lone surrogates included.
     return json.dumps(saved.plain(value), separators=(",", ":"))
 
 
+def holds(text: str, message: Message) -> bool:
+    """Whether `text` is this message as it would be saved, in any format."""
+    stored = msgspec.convert(json.loads(text), Message)
+    return stored == message or encode(stored) == encode(message)
+
+
+def conversation_record(name: str) -> str:
+    return f"conversation {hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]}"
+
+
 def changed_fields(run: Run, before: Run | None) -> Iterator[tuple[str, str]]:
-    """Values are frozen, so what is the same object as `before` has is not even encoded."""
+    """The run's fields that may differ from `before`'s. Values are frozen, so `is` tells that."""
     head = {name: getattr(run, name) for name in _HEAD}
     sizes = {"messages": len(run.messages), "path": len(run.path), "batch": len(run.batch)}
     yield "head", encode(head | sizes | {"saved": time.time()})
@@ -52,6 +69,7 @@ def changed_fields(run: Run, before: Run | None) -> Iterator[tuple[str, str]]:
 
 
 def new_entries(run: Run, messages: int, hops: int) -> list[Entry]:
+    """The messages and the hops that come after these many of each."""
     return [
         (name, place, encode(log[place]))
         for name, log, start in (("messages", run.messages, messages), ("path", run.path, hops))
@@ -83,7 +101,9 @@ def outline(agent: Agent) -> dict[str, list[str]]:
 def restore(
     run_id: str, fields: Mapping[str, str], messages: list[str], path: list[str], known: Run | None
 ) -> Run:
-    whole = json.loads(fields["head"]) | {name: json.loads(fields[name]) for name in _APART}
+    """The run that these rows hold. `messages` and `path` are those that follow `known`'s."""
+    apart = [name for name in _APART if name in fields or name in _IN_FORMAT_1]
+    whole = json.loads(fields["head"]) | {name: json.loads(fields[name]) for name in apart}
     whole["batch"] = [json.loads(fields[f"batch.{place}"]) for place in range(whole["batch"])]
     if request := json.loads(fields["request"]):
         request |= {name: json.loads(fields[f"request.{name}"]) for name in ("system", "tools")}

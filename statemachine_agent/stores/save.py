@@ -13,16 +13,18 @@ from statemachine_agent import (
     Middleware,
     ModelCallEnded,
     ModelCallStarted,
+    Run,
     Step,
     ToolCallEnded,
     ToolCallStarted,
     Transitioned,
 )
-from statemachine_agent.core.concurrency.threads import call
+from statemachine_agent.core.concurrency.threads import before_exit, call
 
 from .address import Where, open_store
+from .errors import StoreError
 from .journal import Journal
-from .store import Store, StoreError
+from .store import Store
 
 _PULSE = 2.0
 """Seconds between saves while a run waits, and so the most elapsed time that a crash can lose."""
@@ -34,7 +36,8 @@ class Save(Middleware):
     It saves after each transition, before each model call and tool call, and when a tool call ends.
     While the run is being advanced, it is claimed, so that nobody else can advance it. If it is
     already claimed, or the store has a newer copy, `run` or `step` raises `RunBusy`. If a write
-    fails, a `StoreError` stops the run before its next side effect.
+    fails, a `StoreError` stops the run before its next side effect. So does a run whose
+    messages are not those that were saved, since a saved transcript only grows.
 
     Args:
         store: A `Store`, the path of a SQLite file, or a `postgresql://` URL.
@@ -54,7 +57,7 @@ class Save(Middleware):
             if _needs_saving(event, is_own=event.run.id == run_id):
                 run, number = step.snapshot(), next(numbers)
                 if not journal.save(run, number, wait=False):
-                    await call(journal.save, run, number)
+                    await _on_a_thread(journal.save, run, number)
 
         async def pulse() -> None:
             while True:
@@ -69,14 +72,22 @@ class Save(Middleware):
             yield observe
         finally:
             pulsing.cancel()
-            await call(journal.close, step.snapshot(), next(numbers))
+            await _on_a_thread(journal.close, step.snapshot(), next(numbers))
+
+
+async def _on_a_thread(save: Callable[[Run, int], object], run: Run, number: int) -> None:
+    if run.state == "halted":
+        # After a timeout the caller does not wait for this, and may exit at once.
+        (await before_exit(lambda: save(run, number))).unwrap()
+    else:
+        await call(save, run, number)
 
 
 def _needs_saving(event: Event, is_own: bool) -> bool:
     """Whether to save at this event. `is_own` is false for the events of a sub-agent."""
     # A turn's reply needs no save of its own, because its transition is about to be saved.
     if isinstance(event, ModelCallEnded):
-        return not (is_own and event.reply and event.run.state == "call_model")
+        return not (is_own and event.reply and event.agent.program.counts_turn(event.run))
     own = Transitioned | ToolCallStarted | ToolCallEnded
     return isinstance(event, ModelCallStarted) or (is_own and isinstance(event, own))
 

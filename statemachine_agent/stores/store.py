@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
 from typing import Any
-
-import msgspec
 
 from statemachine_agent import Run
 
-from . import rows
-
-
-class StoreError(OSError):
-    """A store could not be opened, read or written. The message names it, and the cause."""
-
-
-class RunBusy(StoreError):
-    """Somebody else is advancing the run, or has advanced it since this copy was loaded."""
+from . import deleting, rows
+from .errors import lacks
+from .reading import load_since, reading
 
 
 class Store(ABC):
@@ -123,6 +114,28 @@ class Store(ABC):
             Each value by the name of its record.
         """
 
+    def swap_field(self, record: str, name: str, old: str | None, new: str) -> bool:
+        """Set a field only if it still has a certain value. It is optional; `Quota` needs it.
+
+        Args:
+            record: The record's name.
+            name: The field's name.
+            old: The value that it must have; or None, if it must not exist.
+            new: The value to give it.
+
+        Returns:
+            Whether it was set. The comparison and the write must be one atomic step.
+        """
+        raise lacks(self, "swap_field", "Quota")
+
+    def delete_records(self, records: Sequence[str]) -> None:
+        """Remove these records, all of them or none. It is optional; deleting runs needs it.
+
+        Args:
+            records: Their names. One that does not exist is no error.
+        """
+        raise lacks(self, "delete_records", "deleting")
+
     def load(self, run_id: str) -> Run:
         """Read a run.
 
@@ -151,53 +164,32 @@ class Store(ABC):
                 summaries.append(rows.summary(run_id, head, about[run_id]))
         return sorted(summaries, key=lambda summary: summary["saved"], reverse=True)
 
-    def _check_version(self, found: object, known: int) -> None:
-        if found != known:
-            raise StoreError(
-                f"{self} has format version {found}, and this release reads version {known}; "
-                "upgrade statemachine-agent"
-            )
+    def delete(self, run_id: str) -> None:
+        """Delete one run that is part of no conversation. For those, see `Conversation.delete`.
 
+        Args:
+            run_id: Its `id`.
 
-def load_since(store: Store, run_id: str, known: Run | None) -> Run:
-    """The run as it was last saved. Given an earlier copy `known`, only what is new is read."""
-    fields = store.fields(run_id) if run_id.isascii() and run_id.isprintable() else {}
-    if "head" not in fields:
-        raise StoreError(f"{store} has no run {run_id!r}; `runs` lists those that it has")
-    with reading(store, run_id):
-        messages = _messages(store, run_id, fields, len(known.messages) if known else 0)
-        path = store.entries(run_id, "path", len(known.path) if known else 0)
-        return rows.restore(run_id, fields, messages, path, known)
+        Raises:
+            RunBusy: The run is being advanced.
+            StoreError: The store has no such run, or the run is part of a conversation.
+        """
+        deleting.delete_run(self, run_id)
 
+    def delete_before(self, moment: datetime, *, dry_run: bool = False) -> list[str]:
+        """Delete what has not been used since a moment.
 
-def _messages(store: Store, run_id: str, fields: dict[str, str], start: int) -> list[str]:
-    """A run of a conversation holds only its own messages, and names the run before it."""
-    pieces, end, seen = [], json.loads(fields["head"])["messages"], set()
-    while run_id not in seen:
-        seen.add(run_id)
-        earlier, first = json.loads(fields.get("continues", "[null, 0]"))
-        begin = max(start, first)
-        pieces.append(store.entries(run_id, "messages", begin)[: max(0, end - begin)])
-        if start >= first:
-            break
-        run_id, fields, end = earlier, store.fields(earlier), first
-    return [message for piece in reversed(pieces) for message in piece]
+        A conversation goes whole or not at all, since its runs share one history.
+        Whatever is paused or being advanced stays. The accounts of a `Quota` go too, for the
+        periods that had ended by then.
 
+        Args:
+            moment: A run is old if it was last saved before this. Without a time zone, it is local.
+            dry_run: Only say what would be deleted.
 
-@contextmanager
-def reading(store: Store, run_id: str) -> Iterator[None]:
-    """Turn a failure to decode a run's rows into a `StoreError` that names the run."""
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise StoreError(f"run {run_id} in {store} is damaged: {cause}") from None
-
-
-def patiently(take: Callable[[], bool], record: str, store: Store) -> None:
-    """Wait a moment for a claim, since a holder that has timed out may be just letting go."""
-    for _ in range(20):
-        if take():
-            return
-        time.sleep(0.01)
-    raise RunBusy(f"{record} in {store} is being advanced elsewhere; wait, or end that process")
+        Returns:
+            The ids of the deleted runs.
+        """
+        if not isinstance(moment, datetime):
+            raise TypeError(f"delete_before takes a datetime, not {moment!r}")
+        return deleting.delete_before(self, moment.timestamp(), dry_run)

@@ -12,6 +12,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError
+from temporalio.exceptions import CancelledError
 from temporalio.service import RPCError, RPCStatusCode
 
 from statemachine_agent import Message, Run
@@ -21,7 +22,7 @@ from statemachine_agent.stores import Store, rows
 from statemachine_agent.stores.address import Where, open_store
 from statemachine_agent.stores.journal import Journal
 
-from .server import DEFAULT_ADDRESS, PATIENCE, RemoteError, connect, queue_of
+from .server import PATIENCE, RemoteError, connect, queue_of
 from .workflow import NAME, Position
 
 _TIMEOUT = timedelta(seconds=PATIENCE)
@@ -43,14 +44,14 @@ class AgentClient:
         self._served: set[str] = set()
 
     @classmethod
-    async def connect(cls, store: Where, server: Client | str = DEFAULT_ADDRESS) -> AgentClient:
+    async def connect(cls, store: Where, server: Client | str | None = None) -> AgentClient:
         """Open the store, and connect to the Temporal server.
 
         Args:
             store: The store that the workers use: a `Store`, a `postgresql://` URL, or the path of
                 a SQLite file.
-            server: The server's `HOST:PORT`, or a ready `temporalio.client.Client` for TLS, a
-                namespace or a key.
+            server: The server's `HOST:PORT`, or a ready `temporalio.client.Client`. The SDK's own
+                settings, such as `TEMPORAL_NAMESPACE`, give the rest, and the default address.
 
         Returns:
             A client that is ready to use.
@@ -145,8 +146,9 @@ class AgentClient:
                     await handle.describe(rpc_timeout=_TIMEOUT)
                 result.result()
         except WorkflowFailureError as error:
-            cause = getattr(error.cause, "cause", None) or error.cause
-            raise RemoteError(f"run {run_id} failed, and can be resumed: {cause}") from None
+            if not isinstance(error.cause, CancelledError):  # A Cancel has halted the run.
+                cause = getattr(error.cause, "cause", None) or error.cause
+                raise RemoteError(f"run {run_id} failed, and can be resumed: {cause}") from None
         except LookupError:
             # The server has forgotten the workflow, or was down when it should have started.
             if (await self.load(run_id)).state not in RESTING:

@@ -14,8 +14,8 @@ from statemachine_agent import Agent, Run
 from statemachine_agent.core.concurrency.tasks import spawn
 from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.stores import Store, StoreError
+from statemachine_agent.stores.reading import load_since
 from statemachine_agent.stores.save import saving
-from statemachine_agent.stores.store import load_since
 
 from .workflow import STEP, Position
 

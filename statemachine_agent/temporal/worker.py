@@ -16,7 +16,7 @@ from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.core.settings import check_amount
 from statemachine_agent.stores.address import Where, open_store
 
-from .server import DEFAULT_ADDRESS, connect, queue_of
+from .server import connect, queue_of, require_namespace
 from .steps import Steps
 from .workflow import RunWorkflow
 
@@ -24,7 +24,7 @@ from .workflow import RunWorkflow
 async def serve(
     agents: Mapping[str, Agent],
     store: Where,
-    server: Client | str = DEFAULT_ADDRESS,
+    server: Client | str | None = None,
     *,
     deps: Any = None,
     steps_at_once: int = 200,
@@ -38,8 +38,8 @@ async def serve(
         agents: The agents, by the names that clients ask for.
         store: The store that all workers and clients share: a `Store`, a `postgresql://` URL, or
             the path of a SQLite file.
-        server: The Temporal server's `HOST:PORT`, or a ready `temporalio.client.Client` for TLS, a
-            namespace or a key.
+        server: The Temporal server's `HOST:PORT`, or a ready `temporalio.client.Client`. The SDK's
+            own settings, such as `TEMPORAL_NAMESPACE`, give the rest, and the default address.
         deps: What tools get as `context.deps`, in every run.
         steps_at_once: The most steps of each agent that run at one time. Twice as many runs are
             kept in memory, so that they need not be loaded whole again.
@@ -54,6 +54,7 @@ async def serve(
     if not isinstance(agents, Mapping) or not agents:
         raise TypeError('serve takes agents by name, as in serve({"support": agent}, store)')
     shared, client = await call(open_store, store), await connect(server)
+    await require_namespace(client)
     async with AsyncExitStack() as workers:
         for name, agent in agents.items():
             worker = Worker(

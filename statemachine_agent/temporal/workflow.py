@@ -6,6 +6,7 @@ signal starts it again.
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -56,6 +57,16 @@ class RunWorkflow:
 
     @workflow.run
     async def run(self, at: Position) -> Position:
+        advancing = asyncio.create_task(self._advance(at))
+        try:
+            return await asyncio.shield(advancing)
+        except asyncio.CancelledError:
+            # Temporal's own Cancel is a stop. The workflow ends as cancelled once the run is saved.
+            self.stop()
+            await advancing
+            raise
+
+    async def _advance(self, at: Position) -> Position:
         for _ in range(STEPS_PER_HISTORY):
             at = await self._step(at)
             if at.state in RESTING and not self._stopping and self._woken_at != at.version:

@@ -33,6 +33,7 @@ from statemachine_agent.core.engine.model_calls import fingerprint
 from statemachine_agent.core.engine.standing_in import charge, is_turn, mark_entered, run_before
 from statemachine_agent.core.values.batch import HALTED, NO_TIME
 from statemachine_agent.core.values.errors import LimitReached
+from statemachine_agent.core.values.model import Billing, billing_of
 
 from .recording import Differs, Recording
 
@@ -49,7 +50,8 @@ def _saved_call() -> Exchange | None:
 
 
 class InnerStandIn(Middleware):
-    def __init__(self, recording: Recording, compares_requests: bool) -> None:
+    def __init__(self, recording: Recording, compares_requests: bool, models: list[Model]) -> None:
+        self._billing = {name_of(each): billing_of(each) for each in models}
         self._recording, self._compares_requests = recording, compares_requests
         self.is_at_work = False
         """Whether a state's own work is under way."""
@@ -76,13 +78,19 @@ class InnerStandIn(Middleware):
         await step.sleep(max(0, visit.seconds - (step.elapsed - before.elapsed)))
 
     def model_for(self, model: Model) -> Model:
-        return model if isinstance(model, _SavedModel) else _SavedModel(self, name_of(model))
+        if isinstance(model, _SavedModel):
+            return model
+        return _SavedModel(self, name_of(model), billing_of(model))
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:
         exchange = _saved_call()
         # The saved call may have been answered by another model, as under `Fallback`.
         other = exchange.model if exchange else ""
-        model = _SavedModel(self, other) if other else self.model_for(step.model)
+        model = (
+            _SavedModel(self, other, self._billing.get(other))
+            if other
+            else self.model_for(step.model)
+        )
         return await call_next(step.using(model=model), request)
 
     def play(self, request: Request) -> Reply:
@@ -117,6 +125,7 @@ class InnerStandIn(Middleware):
 class _SavedModel:
     _stand_in: InnerStandIn
     name: str
+    billing: Billing | None
 
     async def complete(self, request: Request) -> Reply:
         return self._stand_in.play(request)

@@ -17,7 +17,7 @@ from .fake_clock import FakeClock
 from .playback import InnerStandIn, OuterStandIn
 from .recording import Differs, Recording
 
-_FROM_OUTSIDE = ("interrupted", "rate_limit")
+_FROM_OUTSIDE = ("interrupted", "rate_limit", "quota")
 """Halts whose cause was not in the run. A replay cannot repeat one, so it ends there."""
 
 
@@ -73,7 +73,7 @@ def replay(agent: Agent, saved: Run, *, deps: Any = None, requests: bool = True)
 
 def _player(agent: Agent, recording: Recording, requests: bool) -> tuple[Agent, list[str]]:
     """The agent between two stand-ins, and the halt reasons that it cannot repeat."""
-    inner = InnerStandIn(recording, requests)
+    inner = InnerStandIn(recording, requests, agent.models())
     stack: list[Middleware] = []
     from_outside = list(_FROM_OUTSIDE)
     for each in agent.stack:

@@ -58,7 +58,15 @@ def _play(line: Reply | ModelError) -> Reply:
     return line
 
 
-class ScriptedModel:
+class _KeepsRequests:
+    requests: list[Request]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A request's `on_text` leads into the run that sent it, which cannot be copied."""
+        return vars(self) | {"requests": [each.replace(on_text=None) for each in self.requests]}
+
+
+class ScriptedModel(_KeepsRequests):
     """A model for tests that answers each request with the next line of a script.
 
     It plays the script once, as written, and ignores the output cap and `tool_choice`.
@@ -106,7 +114,7 @@ class ScriptedModel:
         return _play(self._script[len(self.requests) - 1])
 
 
-class FunctionModel:
+class FunctionModel(_KeepsRequests):
     """A model for tests that computes each reply from the request.
 
     Args:

@@ -12,6 +12,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
+assert sys.platform != "win32"  # There the MCP SDK ends the server, through a job object.
+
 GRACE = 0.5
 """The seconds that the server gets to exit before SIGTERM, and again before SIGKILL."""
 

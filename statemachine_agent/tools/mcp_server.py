@@ -7,7 +7,7 @@ import base64
 import json
 import os
 import shlex
-import weakref
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +21,7 @@ from statemachine_agent.core.functions.names import portable_name
 from statemachine_agent.core.secrets import without_secrets
 from statemachine_agent.core.settings import check_amount, choices
 
-from .mcp_session import Session, Transport, describe, over_http, over_stdio
+from .mcp_session import Sessions, Transport, describe, over_http, over_stdio
 
 
 class MCPServer:
@@ -77,7 +77,7 @@ class MCPServer:
             self._where = urlsplit(target).netloc.rpartition("@")[2]
             self._transport = partial(over_http, target, headers or {}, self._diagnostics)
             return
-        command = shlex.split(target) if isinstance(target, str) else [str(w) for w in target]
+        command = _words(target) if isinstance(target, str) else [str(w) for w in target]
         if not command or headers:
             raise ValueError("give a command, or an http(s) URL; headers= goes with a URL")
         self._where = os.path.basename(command[0])
@@ -96,13 +96,13 @@ class MCPServer:
         return self._opened(self._start())
 
     async def __aenter__(self) -> Self:
-        session = self._start()
+        sessions = self._start()
         try:
-            await asyncio.to_thread(session.listed.exception)
+            await asyncio.to_thread(sessions.own().listed.exception)
         except BaseException:
             await asyncio.to_thread(self._close)
             raise
-        return self._opened(session)
+        return self._opened(sessions)
 
     def __exit__(self, *_: object) -> None:
         self._tools = None
@@ -111,31 +111,30 @@ class MCPServer:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.__exit__)
 
-    def _start(self) -> Session:
+    def _start(self) -> Sessions:
         if self._tools is not None:
             raise RuntimeError(f"{self} is open already")
         self._diagnostics.clear()
-        session = Session(self._transport, self.timeout)
-        # As a finalizer, this also closes the session when the interpreter exits.
-        self._close = weakref.finalize(session, session.close)
-        return session
+        sessions = Sessions(self._transport, self.timeout)
+        self._close = sessions.close
+        return sessions
 
-    def _opened(self, session: Session) -> Self:
+    def _opened(self, sessions: Sessions) -> Self:
         """Wait for the session's list of tools. If that fails, close the session and raise."""
         try:
-            if error := session.listed.exception():
+            if error := sessions.own().listed.exception():
                 slow = isinstance(error, TimeoutError)
                 cause = f"no answer in {self.timeout:g} s" if slow else describe(error)
                 cause = without_secrets(": ".join([cause, *self._diagnostics]), self._secrets)
                 raise ConnectionError(f"{self} did not start: {cause}")
-            self._tools = self._make_tools(session)
+            self._tools = self._make_tools(sessions)
         except BaseException:
             self._close()
             raise
         return self
 
-    def _make_tools(self, session: Session) -> list[Tool[..., Any]]:
-        listed = {each.name: each for each in session.listed.result()}
+    def _make_tools(self, sessions: Sessions) -> list[Tool[..., Any]]:
+        listed = {each.name: each for each in sessions.own().listed.result()}
         tools: dict[str, Tool[..., Any]] = {}
         for original in listed if self._only is None else self._only:
             if original not in listed:
@@ -151,7 +150,7 @@ class MCPServer:
                 self.read_only.add(name)
             try:
                 tools[name] = Tool(
-                    self._function_for(session, original),
+                    self._function_for(sessions, original),
                     name=name,
                     description=remote.description or remote.title or "",
                     schema=remote.input_schema,
@@ -161,13 +160,22 @@ class MCPServer:
                 raise ValueError(f"{self}: {error}; list the others under 'only'") from None
         return list(tools.values())
 
-    def _function_for(self, session: Session, name: str) -> Any:
+    def _function_for(self, sessions: Sessions, name: str) -> Any:
         """Return an async function that calls the server's tool `name`."""
 
         async def call(**arguments: Any) -> object:
-            return _output(await session.call(name, arguments, self.timeout))
+            return _output(await sessions.own().call(name, arguments, self.timeout))
 
         return call
+
+
+def _words(command: str) -> list[str]:
+    """Split a command line. On Windows a backslash is part of a path, and escapes nothing."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""
+    return list(words)
 
 
 def _output(result: Any) -> object:

@@ -12,18 +12,23 @@ import os
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TextIO, cast
 
 from statemachine_agent import ToolError
+from statemachine_agent.core.concurrency.forks import PerProcess
+from statemachine_agent.core.concurrency.threads import in_thread
 
 Transport = Callable[[], AbstractAsyncContextManager[Any]]
 
 _KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_keeper.py"))]
 _MOST_PAGES = 1000
+_CLOSED = "Not run: the connection to its MCP server is closed."
 
 # Without a handler, Python prints the SDK's complaints about a server to stderr.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -41,7 +46,7 @@ async def over_stdio(
     server = StdioServerParameters(command=program, args=arguments, env=dict(env), cwd=cwd)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:
-            async with stdio_client(server, log) as streams:
+            async with stdio_client(server, cast(TextIO, log)) as streams:
                 yield streams
         finally:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
@@ -113,8 +118,10 @@ class Session:
 
     async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any:
         """Call a tool from any event loop. Raise `ToolError` if the server gives no result."""
+        if not self.listed.done():  # A forked process starts its session with its first call.
+            await in_thread(self.listed.exception)
         if (client := self._client) is None:
-            raise ToolError("Not run: the connection to its MCP server is closed.")
+            raise ToolError(_CLOSED)
         job = asyncio.run_coroutine_threadsafe(client.call_tool(name, arguments), self._loop)
         try:
             async with asyncio.timeout(timeout):
@@ -134,6 +141,40 @@ class Session:
                 self._loop.call_soon_threadsafe(self._task.cancel)
             if threading.current_thread() is not self._thread:
                 self._thread.join(10)
+
+
+class Sessions:
+    """A session for each process. A forked child lacks the thread that holds its parent's."""
+
+    def __init__(self, transport: Transport, start_timeout: float) -> None:
+        self._start = partial(Session, transport, start_timeout)
+        self._lock = PerProcess(threading.Lock)
+        self._by_process = {os.getpid(): self._start()}
+        self._is_closed = False
+        # As a finalizer, this also closes the session when the interpreter exits.
+        weakref.finalize(self, _close_own, self._by_process)
+
+    def own(self) -> Session:
+        """This process's session, which starts now if need be."""
+        with self._lock.get():
+            if self._is_closed:
+                raise ToolError(_CLOSED)
+            if os.getpid() not in self._by_process:
+                self._by_process[os.getpid()] = self._start()
+            return self._by_process[os.getpid()]
+
+    def close(self) -> None:
+        with self._lock.get():
+            self._is_closed = True
+        _close_own(self._by_process)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("it is a tool of an open MCP server")
+
+
+def _close_own(by_process: Mapping[int, Session]) -> None:
+    if session := by_process.get(os.getpid()):
+        session.close()
 
 
 def describe(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import IO
 
 from statemachine_agent import ToolError, tool
-from statemachine_agent.core.concurrency.processes import process_group
+from statemachine_agent.core.concurrency.processes import can_kill_groups, process_group
 from statemachine_agent.core.concurrency.threads import in_thread
 from statemachine_agent.core.settings import check_amount
 
@@ -20,7 +20,8 @@ class Shell:
     """The tool `run_command`, which runs a shell command. It is not a sandbox.
 
     Give an agent the method: `Agent(model, [shell.run_command])`. A command can do whatever this
-    process can. When the shell exits or its time is up, its whole process group is killed.
+    process can. When the shell exits, its time is up or this process dies, the command's whole
+    process group is killed.
 
     Args:
         workspace: The folder that each command starts in. It must exist.
@@ -34,6 +35,7 @@ class Shell:
         TypeError: `timeout` is not a number, or `max_bytes` is not a whole number.
         ValueError: `workspace` is not a folder, `timeout` is negative or not finite, or `max_bytes`
             is below 2.
+        OSError: The system is Windows, where a command's children could not be ended.
     """
 
     def __init__(
@@ -44,6 +46,11 @@ class Shell:
         max_bytes: int = 20_000,
         env: Mapping[str, str] | None = None,
     ) -> None:
+        if not can_kill_groups():
+            raise OSError(
+                "Shell does not work on Windows, where it could not end all that a command "
+                "starts; run the agent under WSL"
+            )
         check_amount("Shell: timeout", timeout)
         check_amount("Shell: max_bytes", max_bytes, whole=True, least=2)
         self.workspace = existing_folder(workspace)

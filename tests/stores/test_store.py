@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from statemachine_agent import Agent, Image, Message, ToolCallEnded, Transitioned, last_run, tool
 from statemachine_agent.middleware import Approval, DoneTool, HistoryWindow, MaxTurns, Timeout
 from statemachine_agent.stores import Conversation, RunBusy, Save, StoreError
-from statemachine_agent.stores.store import load_since
+from statemachine_agent.stores.reading import load_since
 from statemachine_agent.testing import FunctionModel, call, reply
 
 from ..cast import ADD, add, agent, endless, errors, eventually, hang, results

@@ -7,7 +7,6 @@ loop, and a model's client finds the same loop each time.
 from __future__ import annotations
 
 import asyncio
-import os
 import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Generator
@@ -15,16 +14,15 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from .forks import PerProcess
 from .tasks import Outcome, outcome_of
 from .threads import DaemonExecutor
 
 T = TypeVar("T")
 
-_loops: list[asyncio.AbstractEventLoop] = []
-_lock = threading.Lock()
+_loops = PerProcess[list[asyncio.AbstractEventLoop]](list)
+_lock = PerProcess(threading.Lock)
 _thread = threading.local()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loops.clear)
 
 
 def _loop() -> asyncio.AbstractEventLoop:
@@ -33,13 +31,14 @@ def _loop() -> asyncio.AbstractEventLoop:
     Code that is itself on a shared loop would deadlock by waiting for it, so it gets another.
     """
     level: int = getattr(_thread, "level", 0)
-    with _lock:
-        while len(_loops) <= level:
-            _loops.append(asyncio.new_event_loop())
-            _loops[-1].set_default_executor(DaemonExecutor())
-            arguments = _loops[-1], len(_loops)
+    loops = _loops.get()
+    with _lock.get():
+        while len(loops) <= level:
+            loops.append(asyncio.new_event_loop())
+            loops[-1].set_default_executor(DaemonExecutor())
+            arguments = loops[-1], len(loops)
             threading.Thread(target=_serve, args=arguments, name="agent-loop", daemon=True).start()
-        return _loops[level]
+        return loops[level]
 
 
 def _serve(loop: asyncio.AbstractEventLoop, level: int) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,17 +12,73 @@ from inspect import CO_COROUTINE, isawaitable, iscoroutinefunction
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from .forks import PerProcess
 from .tasks import Outcome
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
+EXIT_PATIENCE = 10
+"""The most seconds that the process's exit waits for a job of `before_exit`."""
 
 _Job = tuple[Callable[[], Any], Callable[[Outcome[Any]], None]]
-_idle: list[SimpleQueue[_Job]] = []
-"""The inbox of each thread that is waiting for a job."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _Pool:
+    """Threads without a limit, since a job may block for ever.
+
+    Starting a thread blocks for a moment, and hundreds of those would hold up an event loop. So
+    the thread that takes a job starts the next thread, if no other is left waiting for one.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._waiting = 0
+
+    def start(self, job: _Job) -> None:
+        self._jobs.put(job)
+        self._keep_one_waiting()
+
+    def _keep_one_waiting(self) -> None:
+        with self._lock:
+            if self._waiting:
+                return
+            self._waiting += 1
+        try:
+            threading.Thread(target=self._serve, name="agent-worker", daemon=True).start()
+        except RuntimeError:
+            self._count(-1)
+            raise
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._waiting += change
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._do(*self._jobs.get(timeout=_IDLE_SECONDS))
+            except Empty:
+                with self._lock:
+                    if self._jobs.empty():
+                        self._waiting -= 1
+                        return
+
+    def _do(self, function: Callable[[], T], report: Callable[[Outcome[T]], None]) -> None:
+        self._count(-1)
+        with suppress(RuntimeError):  # The system has no more threads, so later jobs must queue.
+            self._keep_one_waiting()
+        try:
+            outcome = Outcome(function())
+        except BaseException as error:
+            outcome = Outcome(error=error)
+        self._count(+1)
+        report(outcome)
+
+
+_pool = PerProcess(_Pool)
+_thread = threading.local()
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Coroutine[Any, Any, Any]:
@@ -46,28 +101,53 @@ def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Ou
     Waking an event loop from a thread costs more than a quick function does. So the caller may
     block for `linger` seconds, and if the function ends by then, the future is done already.
     """
-    future: asyncio.Future[Outcome[T]] = asyncio.get_running_loop().create_future()
-    context = contextvars.copy_context()
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[Outcome[T]] = loop.create_future()
+    context, lingers = contextvars.copy_context(), bool(linger) and _may_linger(loop)
     direct: SimpleQueue[Outcome[T]] = SimpleQueue()
     # The function's end races the end of the lingering, and each tries to take this lock. If the
     # thread gets it, the result goes through `direct`. Otherwise it goes through the loop.
     race = threading.Lock()
 
     def report(outcome: Outcome[T]) -> None:
-        if linger and race.acquire(blocking=False):
+        if lingers and race.acquire(blocking=False):
             return direct.put(outcome)
         with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-            future.get_loop().call_soon_threadsafe(
-                lambda: None if future.done() else future.set_result(outcome)
-            )
+            loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(outcome))
 
-    _start((lambda: context.run(function), report))
-    if linger:
+    _pool.get().start((lambda: context.run(function), report))
+    if lingers:
         try:
             future.set_result(direct.get(timeout=linger))
         except Empty:
             if not race.acquire(blocking=False):
                 future.set_result(direct.get())
+    return future
+
+
+def _may_linger(loop: asyncio.AbstractEventLoop) -> bool:
+    """Once in each round of the loop, so that many runs cannot hold up its timers together."""
+    if getattr(_thread, "has_blocked", None) is loop:
+        return False
+    _thread.has_blocked = loop
+    loop.call_soon(setattr, _thread, "has_blocked", None)
+    return True
+
+
+def before_exit(function: Callable[[], T]) -> asyncio.Future[Outcome[T]]:
+    """`in_thread`, for a write that must not be lost if the process exits before it is done."""
+    ended = threading.Event()
+
+    def run() -> T:
+        try:
+            return function()
+        finally:
+            ended.set()
+
+    future = in_thread(run)
+    # Python's exit joins every thread that is no daemon. This one ends with the job, or gives up.
+    with suppress(RuntimeError):  # Some versions start no thread once the exit has begun.
+        threading.Thread(target=ended.wait, args=[EXIT_PATIENCE], daemon=False).start()
     return future
 
 
@@ -87,35 +167,5 @@ class DaemonExecutor(ThreadPoolExecutor):
             else:
                 future.set_exception(outcome.error)
 
-        _start((lambda: function(*args, **kwargs), report))
+        _pool.get().start((lambda: function(*args, **kwargs), report))
         return future
-
-
-def _start(job: _Job) -> None:
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=[inbox], name="agent-worker", daemon=True).start()
-    inbox.put(job)
-
-
-def _serve(inbox: SimpleQueue[_Job]) -> None:
-    while True:
-        try:
-            _do(inbox, *inbox.get(timeout=_IDLE_SECONDS))
-        except Empty:
-            # The thread ends, unless its inbox has just been taken from `_idle` to get a job.
-            with suppress(ValueError):
-                return _idle.remove(inbox)
-
-
-def _do(
-    inbox: SimpleQueue[_Job], function: Callable[[], T], report: Callable[[Outcome[T]], None]
-) -> None:
-    try:
-        outcome = Outcome(function())
-    except BaseException as error:
-        outcome = Outcome(error=error)
-    _idle.append(inbox)
-    report(outcome)

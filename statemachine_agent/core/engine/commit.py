@@ -25,6 +25,8 @@ def commit(scope: Scope, run: Run) -> Run:
 
     if observers.listening:
         observers.post_user_messages(run)
+    if dest == "halted" and not scope.program.may_redact:
+        run = run.replace(partial_text=scope.model_calls.text_cut_short())
     run = scope.commit(_moved(scope, run, dest))
     if observers.listening:
         observers.post(Transitioned, run, before.state, dest, run.elapsed - before.elapsed)

@@ -86,6 +86,11 @@ class ModelCalls:
             return ()
         return tuple([call.exchange for call in self._calls if call.exchange])
 
+    def text_cut_short(self) -> str:
+        """What observers were last shown of a turn's reply that never arrived whole."""
+        unanswered = (c for c in self._calls if not (c.exchange and c.exchange.stop))
+        return "".join([call.text.last_shown for call in unanswered if call.text][-1:])
+
     def end_transition(self) -> None:
         self._calls.clear()
 

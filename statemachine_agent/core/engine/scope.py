@@ -59,9 +59,11 @@ class Scope:
         """Whether this transition has reached its state's work. After that it cannot pause."""
 
         above = (outer.model_calls.ledger, parent.bounds) if outer and parent else None
-        self._ledger = Ledger(run, agent.bounds, above)
+        self._ledger = Ledger(run, self.program.price, above)
         self.model_calls: ModelCalls = ModelCalls(agent.model, self._ledger, run)
         self.tool_calls = ToolCalls()
+        self.parent = parent
+        """The step of the calling run, if this run is a sub-agent's."""
         self.observers: Observers = Observers(
             agent, self.hooks, run, observers, outer.observers if outer else None
         )

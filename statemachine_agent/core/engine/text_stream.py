@@ -16,7 +16,13 @@ class TextStream:
     def __init__(self, observers: Observers, watchdog: Watchdog, newest: Callable[[], Run]) -> None:
         self._observers, self._watchdog, self._newest = observers, watchdog, newest
         self._shown: list[str] = []
+        self._discarded: list[str] = []
         self._is_closed = False
+
+    @property
+    def last_shown(self) -> str:
+        """The text of the newest attempt that showed any, even if it has been taken back."""
+        return "".join(self._shown or self._discarded)
 
     async def add(self, text: str) -> None:
         """Show the next piece. A model that was abandoned may still call this, to no effect."""
@@ -28,7 +34,7 @@ class TextStream:
     def discard(self) -> None:
         """Take back what was shown, because its attempt failed or its reply was replaced."""
         if self._shown and not self._is_closed:
-            self._shown = []
+            self._shown, self._discarded = [], self._shown
             self._observers.post(TextDiscarded, self._newest())
 
     def close(self, text: str) -> None:

@@ -20,6 +20,9 @@ class SubAgent(Tool[..., Any]):
         self.agent = agent
         super().__init__(self._delegate, name=name, description=description)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SubAgent, (self.agent, self.name, self.schema.description)
+
     async def _delegate(self, context: Context[Any], task: str) -> str:
         """Run the agent.
 

@@ -20,6 +20,7 @@ from typing import (
     overload,
 )
 
+from ..pickling import Decorated
 from ..printable import head_and_tail
 from ..settings import check_options
 from ..values.arguments import decode_arguments, parse_arguments
@@ -91,6 +92,7 @@ class Tool(Generic[P, R]):
         check_options("a tool", options, ToolOptions)
         self.function = function
         """The function that it calls."""
+        self._options = options
         self._signature = signature = Signature(function)
         self.name = options.get("name", signature.name)
         """What the model calls it."""
@@ -140,6 +142,22 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
+
+    def __getstate__(self) -> tuple[Any, ToolOptions, bool]:
+        """The constructor's arguments. The validator is built again, since it cannot be pickled."""
+        function = Decorated.or_itself(self.function, "function")
+        return function, self._options, isinstance(self.function, Tool)
+
+    def __setstate__(self, state: tuple[Any, ToolOptions, bool]) -> None:
+        function, options, was_a_tool = state
+        if isinstance(function, Tool) and not was_a_tool:
+            function = function.function  # Pickle looks a method up by name, and finds its tool.
+        Tool.__init__(self, function, **options)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def validate(self, arguments: object) -> dict[str, Any]:
         """Check the arguments of a call, without running it.

@@ -9,7 +9,7 @@ import attrs
 
 from ..settings import check_amount
 from ..values.errors import LimitReached
-from ..values.model import Model, Usage
+from ..values.model import Model, Usage, billing_of
 
 Quantity = Literal["turns", "tokens", "dollars", "seconds", "model_seconds", "tool_seconds"]
 
@@ -76,9 +76,16 @@ class Bound:
         """
         if self.price is None:
             return input_tokens + output_tokens
-        written_to_cache = Usage(input_tokens, output_tokens, cache_write_tokens=input_tokens)
+        # The call may be billed at any of its tiers, with all of its input cached or none.
+        billing = billing_of(model)
         plain = Usage(input_tokens, output_tokens)
-        return max(self.price(model, plain), self.price(model, written_to_cache))
+        long = input_tokens if billing.cache == "1h" else 0
+        cached = attrs.evolve(plain, cache_write_tokens=input_tokens, long_cache_write_tokens=long)
+        return max(
+            self.price(model, attrs.evolve(usage, tier=tier))
+            for usage in (plain, cached)
+            for tier in billing.tiers
+        )
 
     def reached(self) -> LimitReached:
         """Make the halt for a run that has got to this bound.

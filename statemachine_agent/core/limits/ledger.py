@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 import attrs
 
 from ..values.errors import LimitReached
-from ..values.model import Model, Usage
+from ..values.model import Model, Reply, Usage
 from ..values.run import Run
 from .bounds import Bound
+from .meter import Meter
+from .shared import Share
 
 Bounds = Mapping[str, Bound]
+Price = Callable[[Model, Usage], float]
 
 SHORTEST_REPLY = 16
 """Vendors reject an output cap below this, and no useful reply fits in one."""
@@ -34,16 +37,42 @@ class Reservation:
     capped_by: str | None
     """The halt reason of the budget that lowered the cap, if one did."""
     is_sent: bool = False
+    meter: Meter = attrs.Factory(Meter)
+    shares: tuple[Share, ...] = ()
+    """Its parts of the budgets that are shared with other runs."""
+    settling: tuple[Awaitable[object], ...] = ()
+    """The settlements of those shares, once they have begun."""
 
     @property
     def cost_if_lost(self) -> Usage:
-        """What the call is charged if it was sent and never came back."""
-        return Usage(self.expected_input, estimated_tokens=self.expected_input)
+        """What a call that was sent and never returns is charged: its input, and what arrived."""
+        arrived = self.meter.reading()
+        if arrived is None or not arrived.total_tokens:
+            return Usage(self.expected_input, estimated_tokens=self.expected_input)
+        return self.completed(arrived)
 
     @property
     def cost_if_cancelled(self) -> Usage:
-        """What the call is charged if it is cancelled now."""
-        return self.cost_if_lost if self.is_sent else Usage()
+        """What the call is charged if it ends now, with no usage of its own."""
+        return self.cost_if_lost if self.is_sent or self.meter.reading() else Usage()
+
+    def completed(self, usage: Usage, reply: Reply | None = None) -> Usage:
+        """`usage` with the expected input if it has only output, and its estimate made plausible.
+
+        The estimate is cautious, so it is lowered to the cap, unless the model has ignored that.
+        """
+        if usage.input_tokens and not usage.estimated_tokens:
+            return usage
+        missing = self.expected_input if usage.output_tokens and not usage.input_tokens else 0
+        excess = min(usage.estimated_tokens, max(0, usage.output_tokens - self.cap))
+        if excess and self.meter.passed_cap(self.cap, reply):
+            excess = 0
+        return attrs.evolve(
+            usage,
+            input_tokens=usage.input_tokens + missing,
+            output_tokens=usage.output_tokens - excess,
+            estimated_tokens=usage.estimated_tokens + missing - excess,
+        )
 
 
 def longest_reply(budget: Bound, model: Model, input_tokens: int, left: float) -> float:
@@ -60,7 +89,7 @@ def longest_reply(budget: Bound, model: Model, input_tokens: int, left: float) -
 class Ledger:
     """One run's totals. A sub-agent's calls are also entered in the ledgers above it."""
 
-    def __init__(self, run: Run, bounds: Bounds, parent: tuple[Ledger, Bounds] | None) -> None:
+    def __init__(self, run: Run, price: Price | None, parent: tuple[Ledger, Bounds] | None) -> None:
         self.usage, self.cost = run.usage, run.cost
         self.reservations: set[Reservation] = set()
         """Those of this run's calls that are under way, and of its sub-agents'."""
@@ -68,7 +97,7 @@ class Ledger:
         """The ledger of each run above this one, with the bounds that it set for its sub-agent."""
         self.waiters: list[asyncio.Future[None]] = parent[0].waiters if parent else []
         """The calls that wait for a settlement. A whole tree of runs shares this list."""
-        self._price = bounds["dollars"].price if "dollars" in bounds else None
+        self._price = price
 
     def covers(self, bounds: Bounds, model: Model, input_tokens: int, cap: int) -> bool:
         """Whether a call of this size fits now, with its cap as it is."""
@@ -117,6 +146,9 @@ class Ledger:
             if reservation in ledger.reservations:
                 ledger.reservations.remove(reservation)
                 ledger.add(usage, ledger.cost + ledger.price(reservation.model, usage))
+        if reservation.shares:
+            reservation.settling = tuple(share.settle(usage) for share in reservation.shares)
+            reservation.shares = ()
         while self.waiters:
             if not (waiter := self.waiters.pop(0)).done():
                 waiter.set_result(None)
@@ -133,7 +165,7 @@ class Ledger:
 
     def price(self, model: Model, usage: Usage) -> float:
         """The dollars for this usage; or 0, if the run has no budget to take prices from."""
-        return self._price(model, usage) if self._price else 0
+        return self._price(model, usage) if self._price and usage.total_tokens else 0
 
     def charged_for_calls_in_flight(self, run: Run) -> Run:
         """`run` with the totals that it would have if the calls under way were lost."""

@@ -61,9 +61,13 @@ def check(agent: Agent) -> CheckResult:
     unbounded = [word for name, word in _QUANTITIES.items() if word and name not in limits]
     parts = [f"at most {', '.join(map(str, bounds))}"] if bounds else []
     parts += [f"unbounded: {', '.join(unbounded)}"] if unbounded else []
-    notes = []
+    notes = [
+        f"{each!r} is shared with other runs; once it is spent, a run halts as {each.bound.reason}"
+        for each in program.shared_budgets
+    ]
+    has_budget = limits.keys() & {"tokens", "dollars"} or program.shared_budgets
     all_count = all(hasattr(model, "count_tokens") for model in agent.models())
-    if limits.keys() & {"tokens", "dollars"} and not all_count:
+    if has_budget and not all_count:
         notes.append("a model has no count_tokens, so the budget rests on an estimate of its input")
     findings = (*_stranded_states(program.table), *_unlimited_cycles(program))
     return CheckResult(findings, limits, "; ".join(parts), tuple(notes))

@@ -10,8 +10,9 @@ from ..functions.registry import FixedTools, ToolRegistry, Tools
 from ..functions.sub_agent import SubAgent
 from ..functions.tool import Tool
 from ..limits.bounds import Bound, tightest
+from ..limits.ledger import Price
 from ..limits.step_limit import StepLimit
-from ..middleware import Middleware
+from ..middleware import Middleware, SharedBudget
 from ..values.log import Log
 from ..values.message import Message
 from ..values.model import Request
@@ -52,6 +53,9 @@ class Program:
     stack: tuple[Middleware, ...]
     """The middleware, outermost first, each followed by its parts."""
     bounds: Mapping[str, Bound]
+    shared_budgets: tuple[SharedBudget, ...]
+    price: Price | None
+    """What `Run.cost` is counted with. It comes from a budget in dollars."""
     step_limit: StepLimit
     turn_ends: frozenset[graph.Pair]
     """The edges on which `Run.halt_after_turn` takes effect."""
@@ -65,6 +69,8 @@ class Program:
     prompt: str
     """The system prompt, with the middleware's instructions after it."""
     max_tokens: int
+    may_redact: bool
+    """Whether a middleware that is not built in goes around model calls."""
 
     @property
     def first_state(self) -> str:
@@ -78,6 +84,10 @@ class Program:
     def request(self, messages: Log[Message]) -> Request:
         """The request for these messages, before any middleware has edited it."""
         return Request(self.prompt, messages, self.tools.schemas, self.max_tokens)
+
+    def counts_turn(self, run: Run) -> bool:
+        """Whether the run is in the state that calls the model for a turn."""
+        return run.state in self.transitions and self.transitions[run.state].state.counts_turn
 
     def has_worked_before_halt(self, run: Run) -> bool:
         """Whether a reopened run is in a state whose work it had done, and must not do again.
@@ -107,6 +117,8 @@ def compile_program(
     own_tools = ToolRegistry(tools)
     middleware_tools = tuple(own_tools.register(tool) for each in stack for tool in each.tools)
     bounds = tightest(bound for each in stack for bound in each.bounds)
+    shared_budgets = tuple(each for each in stack if isinstance(each, SharedBudget))
+    budgets = [*bounds.values(), *(each.bound for each in shared_budgets)]
     turn_ends = graph.turn_ends(table)
     ending = {source for source, _ in turn_ends}
     return Program(
@@ -118,6 +130,8 @@ def compile_program(
         router=Router(table),
         stack=stack,
         bounds=bounds,
+        shared_budgets=shared_budgets,
+        price=next((each.price for each in budgets if each.quantity == "dollars"), None),
         step_limit=_step_limit(table, bounds),
         turn_ends=turn_ends,
         last_turn_halts=frozenset(reason for each in stack for reason in last_turn_halts(each)),
@@ -126,7 +140,12 @@ def compile_program(
         handed_down=tuple(filter(None, (each.for_sub_agents() for each in stack))),
         prompt="\n\n".join(filter(None, (system, *(each.instructions for each in stack)))),
         max_tokens=max_tokens,
+        may_redact=not all(map(_is_built_in, (each.wrap_model for each in stack))),
     )
+
+
+def _is_built_in(hook: object) -> bool:
+    return str(getattr(hook, "__module__", "")).startswith("statemachine_agent.")
 
 
 def _transition(
@@ -139,8 +158,11 @@ def _transition(
     def is_around_work(each: Middleware) -> bool:
         return wraps(each, state.name, table) or (state.runs_tools and has_hook(each, "wrap_tool"))
 
+    def is_around_model(each: Middleware) -> bool:
+        return has_hook(each, "wrap_model") or isinstance(each, SharedBudget)
+
     asks = state.asks or any(each.asks and is_around_work(each) for each in stack)
-    acting = tuple(m for m in stack if is_around_work(m) or (asks and has_hook(m, "wrap_model")))
+    acting = tuple(m for m in stack if is_around_work(m) or (asks and is_around_model(m)))
 
     spent_here = {"seconds": True, "turns": state.counts_turn, "tokens": asks, "dollars": asks}
     reasons = [

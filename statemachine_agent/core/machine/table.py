@@ -13,6 +13,7 @@ The rest of the core never asks what a working state is called. It reads what th
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from operator import attrgetter
 
 import attrs
@@ -97,7 +98,11 @@ def _paused_at(state: str) -> Condition:
 
 def answered(condition: Condition | None) -> Condition:
     """The condition that the run has a proposed answer, and that `condition` holds as well."""
-    return lambda run: run.proposal is not None and (condition is None or condition(run))
+    return partial(_has_answer, condition)  # Unlike a closure, this can be pickled.
+
+
+def _has_answer(condition: Condition | None, run: Run) -> object:
+    return run.proposal is not None and (condition is None or condition(run))
 
 
 LOOP = Table(

@@ -22,7 +22,7 @@ class Log(Sequence[T]):
         items: The first items, which are copied into a new list.
     """
 
-    __slots__ = ("_items", "_length")
+    __slots__ = ("__weakref__", "_items", "_length")
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         self._items = list(items)

@@ -41,6 +41,10 @@ class Usage:
     """The output tokens that were spent on reasoning."""
     estimated_tokens: int = attrs.field(default=0, kw_only=True)
     """How many of the total are an estimate, because the model did not report them."""
+    long_cache_write_tokens: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
+    """Those of `cache_write_tokens` that are kept for an hour, at a higher price."""
+    tier: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
+    """The service tier reported for one call, such as "priority". A sum has none."""
 
     def __attrs_post_init__(self) -> None:
         if self.input_tokens < 0 or self.output_tokens < 0:
@@ -59,6 +63,7 @@ class Usage:
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
             estimated_tokens=self.estimated_tokens + other.estimated_tokens,
+            long_cache_write_tokens=self.long_cache_write_tokens + other.long_cache_write_tokens,
         )
 
 
@@ -211,3 +216,25 @@ def name_of(model: Model) -> str:
         Its `name`, or the name of its class if it has none.
     """
     return str(getattr(model, "name", None) or type(model).__name__)
+
+
+@attrs.frozen
+class Billing:
+    """What decides the price of a model's calls, besides its name. An adapter has one."""
+
+    url: str = ""
+    """The server's base URL, by which its provider is known."""
+    provider: str = ""
+    """The provider's id in genai-prices, where the kind of client tells it."""
+    tiers: tuple[str, ...] = ("",)
+    """The service tiers that a call may be billed at, the requested one first."""
+    cache: Literal["", "5m", "1h"] = ""
+    """How long Anthropic's prompt cache keeps what a request writes to it, if it is on."""
+
+
+_UNKNOWN_BILLING = Billing()
+
+
+def billing_of(model: Model) -> Billing:
+    billing = getattr(model, "billing", None)
+    return billing if isinstance(billing, Billing) else _UNKNOWN_BILLING

@@ -93,6 +93,12 @@ class Run:
     """Why it halted, as a word such as "max_turns"."""
     detail: str | None = None
     """Why it halted or paused, as a sentence for a person."""
+    partial_text: str = ""
+    """The text that observers had been shown of a reply that the halt cut short.
+
+    It is not in `messages`. It is left out if a middleware of yours has `wrap_model`, since that
+    might have redacted it.
+    """
     paused: bool = False
     """Whether a middleware has paused it."""
     paused_at: str | None = None
@@ -231,7 +237,7 @@ class Run:
         """
         if self.state != "halted":
             raise ValueError(f"run {self.id} is not halted; its state is {self.state!r}")
-        run = self.replace(reason=None, detail=None, answer=None, paused=False)
+        run = self.replace(reason=None, detail=None, answer=None, partial_text="", paused=False)
         if state := self.halted_in:
             run = run.replace(state=state)
         else:  # It was built by hand, and has no path. It is taken to have ended a turn.

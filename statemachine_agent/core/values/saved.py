@@ -13,7 +13,8 @@ from .message import Message
 from .run import Run
 
 FORMAT = "statemachine-agent/run"
-VERSION = 1
+VERSION = 2
+"""Version 2 only adds fields, whose defaults are what version 1 meant. One reader serves both."""
 _REQUIRED = ("id", "state", "messages", "turns", "usage", "elapsed")
 _SLACK = 64
 """How much further back than a request's own length `_spans` looks for its messages."""
@@ -44,12 +45,12 @@ def load(text: str | bytes) -> Run:
         raise ValueError(f"not a saved run: it is not JSON ({error})") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise ValueError(f'not a saved run: it lacks "format": "{FORMAT}"')
-    if not isinstance(version := fields.get("version"), int | float) or version < VERSION:
-        raise ValueError(f"the saved run is damaged: its version is {version!r}, not {VERSION}")
-    if version != VERSION:
+    if not isinstance(version := fields.get("version"), int | float) or version < 1:
+        raise ValueError(f"the saved run is damaged: its version is {version!r}")
+    if version not in range(1, VERSION + 1):
         raise ValueError(
             f"the run has format version {version}, and this release reads "
-            f"version {VERSION}; upgrade statemachine-agent"
+            f"versions up to {VERSION}; upgrade statemachine-agent"
         )
     try:
         return restore(fields)

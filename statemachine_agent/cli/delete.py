@@ -1,0 +1,58 @@
+"""The `delete` command."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from typer import Argument, Option
+
+from statemachine_agent.core.values.phrases import counted
+from statemachine_agent.stores import Conversation
+from statemachine_agent.stores.address import open_store
+
+from . import flags as f
+from .exits import Exit, Failure
+from .terminal import say
+
+
+def delete(
+    store: f.OldStore,
+    run_id: Annotated[
+        str | None, Argument(metavar="[RUN_ID]", help="A run that is in no conversation.")
+    ] = None,
+    conversation: Annotated[
+        str | None, Option(metavar="NAME", help="Delete this conversation, with all its runs.")
+    ] = None,
+    older_than: Annotated[
+        float | None,
+        Option(
+            metavar="DAYS",
+            min=0,
+            max=100_000,
+            help="Delete each conversation and lone run that has been unused for this long. "
+            "Those that are paused or under way stay.",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="With --older-than, list the runs and delete nothing.")
+    ] = False,
+) -> None:
+    """Delete saved runs for good, by whole conversations. It prints their ids."""
+    if sum(each is not None for each in (run_id, conversation, older_than)) != 1:
+        raise Failure("give one of RUN_ID, --conversation NAME and --older-than DAYS", Exit.USAGE)
+    if dry_run and older_than is None:
+        raise Failure("--dry-run goes with --older-than", Exit.USAGE)
+    kept = open_store(store, create=False)
+    if older_than is not None:
+        ids = kept.delete_before(datetime.now(UTC) - timedelta(days=older_than), dry_run=dry_run)
+    elif run_id is not None:
+        kept.delete(run_id)
+        ids = [run_id]
+    elif not (ids := Conversation(kept, conversation or "").delete()):
+        raise Failure(
+            f"{kept} has no conversation {conversation!r}; `runs` lists those that it has"
+        )
+    if ids:
+        say("\n".join(ids), stderr=False)
+    say(f"{'would delete' if dry_run else 'deleted'} {counted(len(ids), 'run')}")

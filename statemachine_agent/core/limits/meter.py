@@ -1,0 +1,81 @@
+"""What has arrived of a reply, so that a call which never returns is still charged for it."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Protocol
+
+from ..values.model import Reply, Usage
+from .estimate import estimate_reply
+
+_MOST_CHARACTERS_A_TOKEN = 10
+"""More than any tokenizer averages over a whole reply. English is about four."""
+
+
+class Written:
+    """Counts the pieces of a reply as they come, and gives the fewest tokens that they can be."""
+
+    def __init__(self) -> None:
+        self.pieces = 0
+        self._words = self._characters = 0
+        self._is_in_a_word = False
+
+    def add(self, piece: str) -> None:
+        if piece:
+            goes_on_with_a_word = self._is_in_a_word and not piece[0].isspace()
+            self._words += len(piece.split()) - goes_on_with_a_word
+            self._is_in_a_word = not piece[-1].isspace()
+            self._characters += len(piece)
+            self.pieces += 1
+
+    @property
+    def least_tokens(self) -> int:
+        return max(self._words, self._characters // _MOST_CHARACTERS_A_TOKEN)
+
+
+def least_tokens(reply: Reply) -> int:
+    written = Written()
+    for text in (reply.text, *(str(call.arguments) for call in reply.tool_calls)):
+        written.add(text)
+    return written.least_tokens
+
+
+class Source(Protocol):
+    """An adapter's reader of one response."""
+
+    @property
+    def passed_cap(self) -> bool:
+        """Whether the server has certainly sent more tokens than the request allowed."""
+
+    def billed(self) -> Usage | None:
+        """The usage so far: what the server has reported, and an estimate of the rest."""
+
+
+class Meter:
+    """Follows one attempt. An adapter gives it a `source`; any other model's text is counted."""
+
+    __slots__ = ("source", "text")
+
+    def __init__(self) -> None:
+        self.source: Source | None = None
+        self.text: list[str] = []
+        """The pieces that the model has passed to `Request.on_text`."""
+
+    def reading(self) -> Usage | None:
+        """The usage so far; or None, if nothing has arrived."""
+        if self.source:
+            return self.source.billed()
+        if not self.text:
+            return None
+        guess = max(len(self.text), estimate_reply(Reply("".join(self.text))))
+        return Usage(0, guess, estimated_tokens=guess)
+
+    def passed_cap(self, cap: int, reply: Reply | None = None) -> bool:
+        """Whether more than `cap` tokens have certainly arrived, in `reply` if there is one."""
+        if self.source:
+            return self.source.passed_cap
+        return least_tokens(reply or Reply("".join(self.text))) > cap
+
+
+current_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
+"""The meter of the attempt under way. It reaches an adapter through any model that wraps it."""

@@ -1,0 +1,65 @@
+"""What lets an agent be pickled, as task queues and process pools do."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Iterable
+from contextvars import ContextVar
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+_is_checking: ContextVar[bool] = ContextVar("is_checking", default=False)
+
+
+def check_parts(parts: Iterable[tuple[str, object]]) -> None:
+    """Raise a `TypeError` that names the first part which no pickler could take."""
+    import cloudpickle
+
+    if _is_checking.get():
+        return  # A part refers to an agent, whose own parts are covered by the check under way.
+    token = _is_checking.set(True)
+    try:
+        for name, part in parts:
+            try:
+                cloudpickle.dumps(part)
+            except (TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
+                raise TypeError(part_refused(name, "pickled", error)) from error
+    finally:
+        _is_checking.reset(token)
+
+
+def part_refused(name: str, verb: str, error: Exception) -> str:
+    return (
+        f"the agent cannot be {verb}, because {name} cannot: {error}; "
+        "build the agent in the process that runs it"
+    )
+
+
+class Decorated:
+    """Stands in a pickle for a function whose name in its module belongs to its decorator's result.
+
+    Pickle finds a function by that name, so it would refuse this one. When the pickle is loaded,
+    the function is taken from the `attribute` of that result instead.
+    """
+
+    def __init__(self, function: Any, attribute: str) -> None:
+        self._place = function.__module__, f"{function.__qualname__}.{attribute}"
+
+    @staticmethod
+    def or_itself(function: Any, attribute: str) -> Any:
+        """The stand-in for a function that needs one, and any other function as it is."""
+        try:
+            module = sys.modules[function.__module__]
+            is_wrapped = attrgetter(f"{function.__qualname__}.{attribute}")(module) is function
+        except (AttributeError, KeyError):
+            return function
+        return Decorated(function, attribute) if is_wrapped else function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _look_up, self._place
+
+
+def _look_up(module: str, path: str) -> Any:
+    return attrgetter(path)(import_module(module))

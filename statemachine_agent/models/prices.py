@@ -1,0 +1,88 @@
+"""What a model's calls cost, in dollars."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from statemachine_agent.core.extras import import_extra
+from statemachine_agent.core.settings import check_amount
+from statemachine_agent.core.values.model import Billing, Model, Usage, billing_of, name_of
+
+_SHORT_WRITE, _LONG_WRITE = 1.25, 2
+"""What Anthropic charges for a write to its cache, as a multiple of the input rate."""
+
+
+class Prices:
+    """A function from a model and its usage to dollars, for a `Bound` on dollars.
+
+    The user's own rates come first. Any other model is looked up offline in genai-prices, at its
+    provider, its service tier and its cache's lifetime.
+    """
+
+    def __init__(self, who: str, rates: Mapping[str, Sequence[float]] | None) -> None:
+        if not isinstance(rates or {}, Mapping):
+            raise TypeError(f"{who}: prices go by model, as in {{'my-model': (3, 15)}}")
+        self._who, self._rates = who, dict(rates or {})
+        for name, given in self._rates.items():
+            if not isinstance(given, Sequence) or len(given) not in (2, 4):
+                raise ValueError(f"{who}: the prices of {name!r} are (input, output)")
+            for rate in given:
+                check_amount(f"a price of {name!r}", rate)
+
+    def __call__(self, model: Model, usage: Usage) -> float:
+        """Raises `ValueError` for a model whose price is not known."""
+        name, billing = name_of(model), billing_of(model)
+        read = min(usage.cached_tokens, usage.input_tokens)
+        written = min(usage.cache_write_tokens, usage.input_tokens - read)
+        long = min(usage.long_cache_write_tokens, written)
+        if rates := self._rates.get(name):
+            fresh = usage.input_tokens - read - written
+            counts = fresh, usage.output_tokens, read, written - long, long
+            return sum(n * rate for n, rate in zip(counts, _all(rates, billing), strict=True)) / 1e6
+
+        known = import_extra("genai_prices", "cost")
+        counted = known.Usage(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=long or None,
+        )
+        # OpenAI calls it a service tier, and Anthropic a speed.
+        tier = dict.fromkeys(("service_tier", "speed"), usage.tier or billing.tiers[0])
+        providers = _providers(known, billing)
+        for provider in providers:
+            with suppress(LookupError):
+                price = known.calc_price(counted, name, provider_id=provider, price_context=tier)
+                return float(price.total_price)
+        where = f" at {providers[0]}" if providers[0] else ""
+        raise ValueError(
+            f"{self._who}: no price is known for the model {name!r}{where}; give its dollars a "
+            f"million tokens, as prices={{{name!r}: (input, output)}}"
+        )
+
+
+def _all(rates: Sequence[float], billing: Billing) -> tuple[float, ...]:
+    """The rates of input, output, cache reads, short cache writes and long cache writes."""
+    if len(rates) == 4:
+        return (*rates, rates[3])
+    given, output = rates
+    if billing.cache:
+        return given, output, given, _SHORT_WRITE * given, _LONG_WRITE * given
+    return given, output, given, given, given
+
+
+def _providers(known: Any, billing: Billing) -> list[str | None]:
+    """The providers whose price lists to try, in order. None is the maker that the name suggests.
+
+    A known host has only its own list, because the same model can cost ten times more there. An
+    unknown one, such as a proxy, is taken to charge what the maker does, or what Bedrock does for
+    one of Bedrock's names.
+    """
+    if billing.provider:
+        return [billing.provider]
+    with suppress(LookupError):
+        return [known.data_snapshot.get_snapshot().find_provider(None, None, billing.url).id]
+    return [None, "aws"]

@@ -1,0 +1,53 @@
+"""A claim that one thread takes and another may end."""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import AbstractContextManager, ExitStack
+from typing import Protocol
+
+from .errors import RunBusy
+
+MOMENT = 0.2
+"""Seconds to wait for a run's claim, since a holder that has timed out may be just letting go."""
+
+
+class Claimable(Protocol):
+    def claim(self, record: str) -> AbstractContextManager[object]: ...
+
+
+class Claim:
+    """Async code takes a claim on a thread, and may be cancelled before that thread is done.
+
+    So `release` can come first, and `take` then does nothing. Both block.
+    """
+
+    def __init__(self, store: Claimable) -> None:
+        self._store = store
+        self._lock, self._held, self._is_released = threading.Lock(), ExitStack(), False
+
+    def take(self, record: str, patience: float = 0) -> bool:
+        """Returns False if it was released already. Raises `RunBusy` after `patience` seconds."""
+        give_up_at = time.monotonic() + patience
+        with self._lock:
+            while not self._is_released:
+                try:
+                    self._held.enter_context(self._store.claim(record))
+                    return True
+                except RunBusy:
+                    if time.monotonic() >= give_up_at:
+                        raise
+                time.sleep(0.01)
+            return False
+
+    def release(self) -> None:
+        with self._lock:
+            self._is_released = True
+            self._held.close()
+
+    def __enter__(self) -> Claim:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()

@@ -1,0 +1,85 @@
+"""Deletes runs. Those of a conversation go together, since they share one history."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, Protocol
+
+from . import rows
+from .claims import Claimable
+from .errors import RunBusy, StoreError
+from .reading import Readable
+
+
+class Deletable(Readable, Claimable, Protocol):
+    def runs(self) -> list[dict[str, Any]]: ...
+    def find(self, field: str) -> dict[str, str]: ...
+    def delete_records(self, records: Sequence[str]) -> None: ...
+
+
+def delete_run(store: Deletable, run_id: str) -> None:
+    fields = store.fields(run_id) if run_id.isascii() and run_id.isprintable() else {}
+    if "head" not in fields:
+        raise StoreError(f"{store} has no run {run_id!r}; `runs` lists those that it has")
+    if (name := json.loads(fields.get("about", "{}")).get("conversation")) is not None:
+        raise StoreError(
+            f"run {run_id} is part of the conversation {name[:60]!r}, whose runs share one "
+            "history; delete that whole conversation"
+        )
+    with store.claim(run_id):
+        store.delete_records([run_id])
+
+
+def delete_conversation(store: Deletable, name: str) -> list[str]:
+    record = rows.conversation_record(name)
+    with ExitStack() as claims:
+        claims.enter_context(store.claim(record))
+        ids = [each["id"] for each in store.runs() if each["conversation"] == name]
+        for run_id in ids:
+            claims.enter_context(store.claim(run_id))
+        store.delete_records([record, *ids])
+    return ids
+
+
+def delete_before(store: Deletable, moment: float, dry_run: bool) -> list[str]:
+    deleted = []
+    for record, runs in _units(store):
+        if all(each["saved"] < moment and each["state"] != "paused" for each in runs):
+            with suppress(RunBusy):
+                if not dry_run:
+                    _delete_if_unchanged(store, record, runs)
+                deleted += [each["id"] for each in runs]
+    if not dry_run:
+        # Never the present period's, or a moment in the future would lift every quota.
+        ends, ended_by = store.find("quota ends"), min(moment, time.time())
+        store.delete_records([record for record, end in ends.items() if float(end) <= ended_by])
+    return deleted
+
+
+def _units(store: Deletable) -> Iterator[tuple[str | None, list[dict[str, Any]]]]:
+    """What can be deleted by itself: a conversation's record with its runs, or a run in none."""
+    conversations = defaultdict(list)
+    for each in store.runs():
+        if each["conversation"] is None:
+            yield None, [each]
+        else:
+            conversations[rows.conversation_record(each["conversation"])].append(each)
+    yield from conversations.items()
+
+
+def _delete_if_unchanged(store: Deletable, record: str | None, runs: list[dict[str, Any]]) -> None:
+    """Raises `RunBusy` if any of it is in use, or has been used since `runs` was listed."""
+    ids = [each["id"] for each in runs]
+    records = ids if record is None else [record, *ids]
+    with ExitStack() as claims:
+        for each in records:
+            claims.enter_context(store.claim(each))
+        saved = [json.loads(store.fields(each).get("head", "{}")).get("saved") for each in ids]
+        last = store.fields(record).get("last", ids[0]) if record else ids[0]
+        if last not in ids or saved != [each["saved"] for each in runs]:
+            raise RunBusy("it was used in the meantime")
+        store.delete_records(records)
