@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .cast import eventually
@@ -27,7 +27,7 @@ def running(command, ending=signal.SIGKILL, **options):
 
 @contextmanager
 def postgres():
-    """Gives a function that makes a new database, and returns its URL."""
+    """Gives a function that makes a new database and returns its URL, and has `restart()`."""
     import psycopg
 
     folder, port, programs, options = tempfile.mkdtemp(), free_port(), PROGRAMS, dict(QUIET)
@@ -49,9 +49,20 @@ def postgres():
             return f"{root}/{name}"
 
     command = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", ""]
+
+    def start():
+        server.enter_context(running(command, signal.SIGQUIT, **options))
+        eventually(new_database)
+
+    def restart():
+        """As after a crash: no connection is told."""
+        server.close()
+        start()
+
+    new_database.restart = restart
     try:
-        with running(command, signal.SIGQUIT, **options):
-            eventually(new_database)
+        with ExitStack() as server:
+            start()
             yield new_database
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -27,6 +27,7 @@ CAN_GO_ON = (
     "cost_budget",
     "step_limit",
     "rate_limit",
+    "quota",
     "model_error",
     "interrupted",
 )

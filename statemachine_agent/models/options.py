@@ -30,12 +30,12 @@ class VendorOptions:
 
     @property
     def tiers(self) -> tuple[str, ...]:
-        """The service tiers that a request may be billed at. The empty one is the standard."""
+        """The service tiers that a request may be billed at. The first is the likeliest."""
         asked = self.fields.get("speed") or self.fields.get("service_tier")
         if asked == "auto":  # The account's settings decide.
-            return "", "priority"
+            return "default", "priority"
         # A vendor that has no capacity in a tier serves the request in the standard one.
-        return (str(asked), "") if asked else ("",)
+        return (str(asked), "default") if asked else ("",)
 
     def around(self, body: dict[str, Any], request: Request, no_tools: object) -> dict[str, Any]:
         """Return `body` with the options added. The vendor's own tools come after the agent's.

@@ -25,12 +25,14 @@ class Claim:
 
     def __init__(self, store: Claimable) -> None:
         self._store = store
-        self._lock, self._held, self._is_released = threading.Lock(), ExitStack(), False
+        self._held, self._is_released = ExitStack(), False
+        self.in_use = threading.RLock()
+        """Hold it through work that needs the claim, and `release` waits for that work."""
 
     def take(self, record: str, patience: float = 0) -> bool:
         """Returns False if it was released already. Raises `RunBusy` after `patience` seconds."""
         give_up_at = time.monotonic() + patience
-        with self._lock:
+        with self.in_use:
             while not self._is_released:
                 try:
                     self._held.enter_context(self._store.claim(record))
@@ -42,7 +44,7 @@ class Claim:
             return False
 
     def release(self) -> None:
-        with self._lock:
+        with self.in_use:
             self._is_released = True
             self._held.close()
 

@@ -139,19 +139,23 @@ class Conversation:
     def _start(self, claim: Claim, agent: Agent, message: str | Message, is_held: bool) -> Run:
         """Claim the conversation, and save its next run. `is_held`: until that run rests."""
         run = agent.start(message)  # Raises for a bad message, before anything is changed.
-        try:
-            if not claim.take(self._record):
-                return run  # The caller was cancelled, and will not look at it.
-        except RunBusy:
-            raise RunBusy(
-                f"the conversation {self.name[:60]!r} in {self.store} is being advanced elsewhere; "
-                "send the message again when the last one has its answer"
-            ) from None
+        with claim.in_use:
+            try:
+                is_taken = claim.take(self._record)
+            except RunBusy:
+                raise RunBusy(
+                    f"the conversation {self.name[:60]!r} in {self.store} is being advanced "
+                    "elsewhere; send the message again when the last one has its answer"
+                ) from None
+            # It is not taken if the caller was cancelled first, and will not look at the run.
+            return self._saved_as_next(agent, run, is_held) if is_taken else run
+
+    def _saved_as_next(self, agent: Agent, run: Run, is_held: bool) -> Run:
         own = self.store.fields(self._record)
         if "last" in own:
             last = self._finished(agent, own["last"])
             self._add_to_history(last, int(own.get("messages", 0)))
-            run = agent.start(message, last.messages)
+            run = agent.start(run.messages[0], last.messages)
 
         fields = rows.first_fields(run, conversation=self.name)
         fields["agent"], fields["held"] = rows.encode(rows.outline(agent)), rows.encode(is_held)

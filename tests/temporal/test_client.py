@@ -1,6 +1,7 @@
 """A client and a worker in this process, on the real servers."""
 
 import asyncio
+import subprocess
 
 import pytest
 
@@ -8,12 +9,12 @@ from examples import plan_act_reflect
 from statemachine_agent import Agent, Context, ModelError
 from statemachine_agent.cli import main
 from statemachine_agent.middleware import Approval, MaxTurns, Retry, Timeout
-from statemachine_agent.stores import RunBusy, StoreError
+from statemachine_agent.stores import Quota, RunBusy, StoreError
 from statemachine_agent.temporal import AgentClient, RemoteError, workflow
 from statemachine_agent.testing import FunctionModel, ScriptedModel, call, replay
 
 from .. import servers
-from ..cast import ADD, agent, asynchronous, endless, hooked, results
+from ..cast import ADD, Counting, add, agent, asynchronous, endless, hooked, results
 from ..loopback import free_port
 
 pytestmark = pytest.mark.servers
@@ -199,3 +200,57 @@ async def test_a_custom_machine_starts_in_its_own_state_and_its_run_replays(clus
         run = await client.run(cluster.name, "What is the area?")
     assert (run.path[0].source, run.answer) == ("plan", "360 square metres")
     assert replay(planner, run)
+
+
+@asynchronous
+async def test_temporal_s_own_cancel_halts_the_run(cluster):
+    async with cluster.serving(agent(call("hang"), middleware=[MaxTurns(2)])) as client:
+        run_id = await client.submit(cluster.name, "Go.")
+        while not any(slot.started for slot in (await client.load(run_id)).batch):
+            await asyncio.sleep(0.05)
+        handle = client.temporal.get_workflow_handle(f"statemachine-agent-{run_id}")
+        await handle.cancel()
+        run = await client.wait(run_id)
+        assert (run.reason, (await handle.describe()).status.name) == ("interrupted", "CANCELED")
+
+
+@asynchronous
+async def test_workers_and_clients_read_the_sdk_s_own_settings(cluster, monkeypatch):
+    create = ["operator", "namespace", "create", "-n", cluster.name, "--address", cluster.address]
+    subprocess.run([servers.PROGRAMS / "temporal", *create], check=True, capture_output=True)
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", cluster.name)
+    monkeypatch.setenv("TEMPORAL_ADDRESS", cluster.address)
+    cluster.address = None
+    async with cluster.serving(agent("Ok.")) as client:
+        while not cluster.store.runs():  # A new namespace takes a moment to be known everywhere.
+            await asyncio.gather(client.submit(cluster.name, "Go."), return_exceptions=True)
+        run = await client.wait(cluster.store.runs()[0]["id"])
+    assert (run.answer, client.temporal.namespace) == ("Ok.", cluster.name)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "problem"),
+    [
+        ("TEMPORAL_NAMESPACE", "nowhere", "the Temporal namespace 'nowhere' cannot be used"),
+        ("TEMPORAL_TLS", "true", "with TLS; start one"),
+        ("TEMPORAL_API_KEY", "a-secret-key", "with TLS; start one"),
+        ("TEMPORAL_TLS_CLIENT_CERT_PATH", "missing.pem", "settings cannot be read"),
+    ],
+)
+def test_a_setting_that_does_not_suit_the_server_is_one_line(
+    cluster, capsys, monkeypatch, variable, value, problem
+):
+    monkeypatch.setenv(variable, value)
+    arguments = ["--agent", "examples.adder:agent", "--store", cluster.url]
+    assert main(["worker", *arguments, "--server", cluster.address]) == 1
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert (last[:6], problem in last, "secret" in last) == ("error:", True, False)
+
+
+@asynchronous
+async def test_a_quota_holds_on_the_workers(cluster):
+    quota = Quota(cluster.store, tokens=1000)
+    async with cluster.serving(Agent(Counting(100, 50), [add], middleware=[quota])) as client:
+        runs = await asyncio.gather(*(client.run(cluster.name, "Go.") for _ in range(4)))
+    assert {run.reason for run in runs} == {"quota"}
+    assert sum(run.usage.total_tokens for run in runs) == 1000 - quota.left() == 900

@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from .forks import PerProcess
+from .inbox import inbox_of
 from .tasks import Outcome
 
 T = TypeVar("T")
@@ -78,7 +79,6 @@ class _Pool:
 
 
 _pool = PerProcess(_Pool)
-_thread = threading.local()
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Coroutine[Any, Any, Any]:
@@ -101,9 +101,9 @@ def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Ou
     Waking an event loop from a thread costs more than a quick function does. So the caller may
     block for `linger` seconds, and if the function ends by then, the future is done already.
     """
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[Outcome[T]] = loop.create_future()
-    context, lingers = contextvars.copy_context(), bool(linger) and _may_linger(loop)
+    inbox = inbox_of(asyncio.get_running_loop())
+    future: asyncio.Future[Outcome[T]] = inbox.loop.create_future()
+    context, lingers = contextvars.copy_context(), bool(linger) and inbox.may_block()
     direct: SimpleQueue[Outcome[T]] = SimpleQueue()
     # The function's end races the end of the lingering, and each tries to take this lock. If the
     # thread gets it, the result goes through `direct`. Otherwise it goes through the loop.
@@ -111,9 +111,9 @@ def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Ou
 
     def report(outcome: Outcome[T]) -> None:
         if lingers and race.acquire(blocking=False):
-            return direct.put(outcome)
-        with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-            loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(outcome))
+            direct.put(outcome)
+        else:
+            inbox.put(future, outcome)
 
     _pool.get().start((lambda: context.run(function), report))
     if lingers:
@@ -123,15 +123,6 @@ def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Ou
             if not race.acquire(blocking=False):
                 future.set_result(direct.get())
     return future
-
-
-def _may_linger(loop: asyncio.AbstractEventLoop) -> bool:
-    """Once in each round of the loop, so that many runs cannot hold up its timers together."""
-    if getattr(_thread, "has_blocked", None) is loop:
-        return False
-    _thread.has_blocked = loop
-    loop.call_soon(setattr, _thread, "has_blocked", None)
-    return True
 
 
 def before_exit(function: Callable[[], T]) -> asyncio.Future[Outcome[T]]:

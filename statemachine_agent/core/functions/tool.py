@@ -58,7 +58,7 @@ class ToolOptions(TypedDict, total=False):
     isolated: bool
     """Run each call in a new process, which a deadline can kill whatever it is doing."""
     control: bool
-    """It steers the loop, as `done` does. It runs last, and quotas leave it alone."""
+    """It steers the loop, as `done` does. It runs last, and limits on calls leave it alone."""
 
 
 class Tool(Generic[P, R]):

@@ -1,0 +1,103 @@
+"""Stores of format 1, with a paused run in them."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from statemachine_agent import Agent, Run
+from statemachine_agent.cli import main
+from statemachine_agent.stores import Conversation, Save
+from statemachine_agent.stores.address import open_store
+from statemachine_agent.testing import ScriptedModel
+
+from ..cast import add, python, results
+from ..test_fixtures import FIXTURES, SAVED, STACK
+from .test_store import ECHO
+
+POSTGRES_1 = """
+    CREATE SCHEMA statemachine_agent;
+    CREATE TABLE statemachine_agent.fields (
+        record text, name text, value text NOT NULL, PRIMARY KEY (record, name));
+    CREATE TABLE statemachine_agent.entries (
+        record text, log text, position integer, value text NOT NULL,
+        PRIMARY KEY (record, log, position));
+    CREATE TABLE statemachine_agent.format AS SELECT 1 AS version;
+"""
+
+
+@pytest.fixture
+def old(where, tmp_path):
+    """A store as format 1 has it, and a function that runs SQL on a connection to it."""
+    if not where.startswith("postgresql"):
+        shutil.copy(FIXTURES / "store-v1.db", where)
+        with closing(sqlite3.connect(where, isolation_level=None)) as db:
+            yield db.execute
+        return
+    sample = shutil.copy(FIXTURES / "store-v1.db", tmp_path)
+    with psycopg.connect(where, autocommit=True) as db, closing(sqlite3.connect(sample)) as rows:
+        db.execute(f"{POSTGRES_1} SET search_path = statemachine_agent")
+        for table, columns in (("fields", 3), ("entries", 4)):
+            insert = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * columns)})"
+            db.cursor().executemany(insert, rows.execute(f"SELECT * FROM {table}").fetchall())
+        yield db.execute
+
+
+def version(sql, where):
+    query = "SELECT version FROM format" if "postgresql:" in where else "PRAGMA user_version"
+    return sql(query).fetchone()[0]
+
+
+def test_reading_migrates_nothing(old, where, capsys):
+    run = Run.from_json(SAVED)
+    assert Conversation(where, "ann").last_run() == run
+    assert main(["runs", "--store", where]) == main(["show", run.id, "--store", where]) == 0
+    assert (version(old, where), capsys.readouterr().out.count(run.id)) == (1, 2)
+
+
+def test_the_first_write_migrates_and_the_conversation_goes_on_whole(old, where):
+    store = open_store(where)
+    before = {each["id"]: store.load(each["id"]) for each in store.runs()}
+    paused = before.pop(Run.from_json(SAVED).id)
+    resuming = Agent(ScriptedModel(["Done."]), [add], "Be exact.", [*STACK, Save(store)])
+    ended = resuming.run(paused.allow("second"))
+    assert (results(ended), version(old, where)) == (["3", "42", "70"], 2)
+    for text in ("One.", "Two."):
+        last = Conversation(store, "ann").run(Agent(ECHO), text)
+    assert store.load(last.id).messages[:-4] == ended.messages
+    assert {run_id: store.load(run_id) for run_id in before} == before
+    assert len(Conversation(store, "ann").delete()) == 4
+
+
+def test_a_process_of_the_first_release_is_refused_its_next_write(old, where):
+    write_as_it_does = "INSERT INTO fields SELECT 'other', 'head', '{}'"
+    Conversation(where, "bob").run(Agent(ECHO), "Hi.")
+    with pytest.raises((sqlite3.Error, psycopg.Error)):
+        old(write_as_it_does)
+    assert len(open_store(where).runs()) == 3
+
+
+def test_a_kill_in_the_middle_of_the_migration_leaves_format_1_whole(old, where):
+    code = """
+        import os, sqlite3, sys
+        import psycopg
+        from statemachine_agent.stores.address import open_store
+        def die_at_the_new_version(statement):
+            if "user_version = 2" in statement:
+                os.kill(os.getpid(), 9)
+        connect, execute = sqlite3.connect, psycopg.Connection.execute
+        def traced(*arguments, **options):
+            (db := connect(*arguments, **options)).set_trace_callback(die_at_the_new_version)
+            return db
+        def die_before_the_commit(db, query, *rest):
+            cursor = execute(db, query, *rest)
+            return os.kill(os.getpid(), 9) if "ALTER TABLE" in query else cursor
+        sqlite3.connect, psycopg.Connection.execute = traced, die_before_the_commit
+        open_store(sys.argv[1]).write("x", {"y": "z"}, [])
+    """
+    assert (python(code, where).returncode, version(old, where)) == (-9, 1)
+    assert len(old("SELECT * FROM fields").fetchall()[0]) == 3
+    assert Conversation(where, "bob").run(Agent(ECHO), "Hi.").state == "done"
+    assert Conversation(where, "ann").last_run() == Run.from_json(SAVED)
