@@ -1,5 +1,6 @@
 """The table routes every run, also one that is reopened or wraps up."""
 
+import asyncio
 import threading
 
 import pytest
@@ -106,3 +107,18 @@ def test_a_wrap_up_is_not_done_on_an_edge_that_bypasses_the_controls():
     stack = [MaxTurns(1, wrap_up=True)]
     run = Agent(ScriptedModel(["A guess."]), middleware=stack, machine=machine).run("Go.")
     assert (run.state, run.reason, run.answer) == ("halted", "max_turns", "A guess.")
+
+
+def test_a_state_that_was_stopped_while_judging_sees_the_reply_again():
+    stop = threading.Event()
+
+    async def judge(step):
+        if not stop.is_set():
+            stop.set()
+            await asyncio.sleep(60)
+        return step.run.reject("No.") if step.run.reply.text == "Bad." else step.run
+
+    machine = Machine().add_state("judge", judge).redirect("dispatch", "check_controls", to="judge")
+    judged = agent("Bad.", "Good.", machine=machine.add_edge("judge", "check_controls"))
+    halted = judged.run("Go.", stop=stop)
+    assert (halted.halted_in, judged.run(halted.reopen()).answer) == ("judge", "Good.")

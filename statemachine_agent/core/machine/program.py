@@ -104,8 +104,10 @@ class Program:
         """The run as it takes its next transition. Only a reopened run can be changed by this."""
         if run.state != run.halted_in or self.has_worked_before_halt(run):
             return run
-        # Without its reply, so that a middleware does not count the same turn a second time.
         state = self.transitions[run.state].state
+        if run.proposal is not None and not state.starts_over_at:
+            return run  # Whatever judges the answer must see the reply that it came from.
+        # Without its reply, so that a middleware does not count the same turn a second time.
         return run.replace(state=state.starts_over_at or state.name, reply=None)
 
 
