@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -52,12 +53,19 @@ class Prices:
         )
         # OpenAI calls it a service tier, and Anthropic a speed.
         tier = dict.fromkeys(("service_tier", "speed"), usage.tier or billing.tiers[0])
-        providers = _providers(known, billing)
-        for provider in providers:
+        host = _host(known, billing)
+        # None is the maker that the name suggests. Bedrock's names suggest none.
+        for provider in (host, None) if host else (None, "aws"):
             with suppress(LookupError):
                 price = known.calc_price(counted, name, provider_id=provider, price_context=tier)
+                if host and not provider:
+                    warnings.warn(
+                        f"{self._who}: no price is known for the model {name!r} at {host}, so its "
+                        "maker's is used, which may be far lower; give yours with prices=",
+                        stacklevel=1,
+                    )
                 return float(price.total_price)
-        where = f" at {providers[0]}" if providers[0] else ""
+        where = f" at {host}" if host else ""
         raise ValueError(
             f"{self._who}: no price is known for the model {name!r}{where}; give its dollars a "
             f"million tokens, as prices={{{name!r}: (input, output)}}"
@@ -74,15 +82,10 @@ def _all(rates: Sequence[float], billing: Billing) -> tuple[float, ...]:
     return given, output, given, given, given
 
 
-def _providers(known: Any, billing: Billing) -> list[str | None]:
-    """The providers whose price lists to try, in order. None is the maker that the name suggests.
-
-    A known host has only its own list, because the same model can cost ten times more there. An
-    unknown one, such as a proxy, is taken to charge what the maker does, or what Bedrock does for
-    one of Bedrock's names.
-    """
+def _host(known: Any, billing: Billing) -> str | None:
+    """The provider that serves the model; or None for an unknown one, such as a proxy."""
     if billing.provider:
-        return [billing.provider]
+        return billing.provider
     with suppress(LookupError):
-        return [known.data_snapshot.get_snapshot().find_provider(None, None, billing.url).id]
-    return [None, "aws"]
+        return str(known.data_snapshot.get_snapshot().find_provider(None, None, billing.url).id)
+    return None

@@ -42,8 +42,8 @@ class Reader:
 
     @property
     def passed_cap(self) -> bool:
-        """Whether the server has certainly sent more tokens than the request allowed."""
-        return self.written.least_tokens > self.cap
+        """Whether the server has sent more tokens, or more pieces, than the request allowed."""
+        return max(self.written.least_tokens, self.written.pieces) > self.cap
 
     @property
     def must_be_cut(self) -> bool:

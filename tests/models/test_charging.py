@@ -134,7 +134,7 @@ def test_text_is_not_kept_where_a_user_s_middleware_might_have_redacted_it(own):
 
 @each_api
 @pytest.mark.parametrize("kind", ["text", "arguments", "reasoning"])
-@pytest.mark.parametrize(("piece", "most"), [("word ", 140), ("x" * 100, 14)])
+@pytest.mark.parametrize(("piece", "most"), [("word ", 140), ("x" * 100, 14), ("字", 330)])
 def test_a_stream_that_ignores_the_cap_is_cut_soon_after_it_and_counted_in_full(
     server, api, kind, piece, most
 ):
@@ -179,3 +179,11 @@ def test_a_response_past_the_limit_of_size_is_an_error_that_costs_the_cap(
     run = Agent(CHAT.model("m", server.url), middleware=[Retry()], max_tokens=100).run("Go.")
     assert run.detail.endswith("the response is larger than the limit of 1 MB")
     assert (run.usage.output_tokens, len(server.bodies)) == (100, 1)
+
+
+def test_every_piece_of_a_whole_stream_without_usage_is_charged(server):
+    end = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    piece = {"choices": [{"index": 0, "delta": {"content": "ก"}}]}
+    server.stream(*[piece] * 500, end)
+    run = Agent(CHAT.model("m", server.url), middleware=[MaxTurns(1)], max_tokens=100).run("Go.")
+    assert run.usage.output_tokens >= 500

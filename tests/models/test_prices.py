@@ -113,9 +113,12 @@ def test_a_model_costs_what_its_provider_charges(make, name, provider):
     assert bound(model).price(model, Usage(1000, 100)) == listed(name, provider)
 
 
-def test_a_model_that_a_known_provider_does_not_list_is_not_priced_as_its_maker_s():
-    with pytest.raises(ValueError, match=r"no price is known for the model 'gpt-5\.5' at cerebras"):
-        bound(at_cerebras("gpt-5.5"))
+def test_a_model_that_a_known_provider_does_not_list_has_its_maker_s_price_and_a_warning():
+    model = at_cerebras("gpt-5.5")
+    with pytest.warns(UserWarning, match=r"no price is known for the model 'gpt-5\.5' at cerebras"):
+        assert bound(model).price(model, Usage(1000, 100)) == listed("gpt-5.5", "openai")
+    with pytest.raises(ValueError, match="no price is known for the model 'mine' at cerebras"):
+        bound(at_cerebras("mine"))
 
 
 def test_a_reservation_is_the_most_that_the_vendor_can_bill():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -10,6 +11,9 @@ from .estimate import estimate_reply
 
 _MOST_CHARACTERS_A_TOKEN = 10
 """More than any tokenizer averages over a whole reply. English is about four."""
+
+_DENSE, _DENSE_WEIGHT = re.compile("[\u2e80-\ud7af]"), 4
+"""Chinese, Japanese and Korean have under two characters a token, so each counts as several."""
 
 
 class Written:
@@ -26,6 +30,8 @@ class Written:
             self._words += len(piece.split()) - goes_on_with_a_word
             self._is_in_a_word = not piece[-1].isspace()
             self._characters += len(piece)
+            if not piece.isascii():
+                self._characters += (_DENSE_WEIGHT - 1) * len(_DENSE.findall(piece))
             self.pieces += 1
 
     @property
@@ -45,7 +51,7 @@ class Source(Protocol):
 
     @property
     def passed_cap(self) -> bool:
-        """Whether the server has certainly sent more tokens than the request allowed."""
+        """Whether the server has sent more tokens, or more pieces, than the request allowed."""
 
     def billed(self) -> Usage | None:
         """The usage so far: what the server has reported, and an estimate of the rest."""
@@ -71,7 +77,7 @@ class Meter:
         return Usage(0, guess, estimated_tokens=guess)
 
     def passed_cap(self, cap: int, reply: Reply | None = None) -> bool:
-        """Whether more than `cap` tokens have certainly arrived, in `reply` if there is one."""
+        """Whether more than `cap` tokens have arrived, in `reply` if there is one."""
         if self.source:
             return self.source.passed_cap
         return least_tokens(reply or Reply("".join(self.text))) > cap
