@@ -1,6 +1,7 @@
 """What version 1 wrote must open, whole, for ever. Never change or regenerate these files."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -51,3 +52,10 @@ def test_the_store_has_the_same_run_and_it_goes_on(store):
     ended = agent.run(run.allow("second"))
     assert (ended.answer, results(ended)) == ("Done.", ["3", "42", "70"])
     assert store.load(run.id) == ended
+
+
+def test_the_pickled_run_goes_on():
+    run = pickle.loads((FIXTURES / "run-v1.pickle").read_bytes())
+    assert Run.from_json(run.to_json()) == Run.from_json(SAVED)
+    ended = Agent(ScriptedModel(["Done."]), [add], "Be exact.", STACK).run(run.allow("second"))
+    assert (ended.answer, results(ended)) == ("Done.", ["3", "42", "70"])

@@ -31,7 +31,7 @@ def delete(
             min=0,
             max=100_000,
             help="Delete each conversation and lone run that has been unused for this long. "
-            "Those that are paused or under way stay.",
+            "Paused ones stay, and so do unfinished ones that were saved within the last day.",
         ),
     ] = None,
     dry_run: Annotated[

@@ -56,9 +56,17 @@ async def ask_during_a_run(call: ToolCall) -> bool | str:
     async with _asking:
         if not _put_question(call):
             return _NOBODY
-        while not select.select([sys.stdin], [], [], 0)[0]:
+        while not _has_input():
             await asyncio.sleep(0.05)
         return _answer()
+
+
+def _has_input() -> bool:
+    if sys.platform == "win32":  # There, `select` takes only sockets.
+        import msvcrt
+
+        return msvcrt.kbhit()
+    return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
 def _put_question(call: ToolCall) -> bool:

@@ -22,8 +22,8 @@ from .save import saving
 _STARTING_SECONDS = 2
 """For this long, a run that has taken no step counts as about to start, not as crashed."""
 
-_halted_here: deque[str] = deque(maxlen=1000)
-"""The ids of the runs that have lately halted in this process, and may still be being saved."""
+_halted_here: deque[tuple[str, int]] = deque(maxlen=1000)
+"""The id and the path's length of each run that has lately halted in this process."""
 
 
 class Conversation:
@@ -183,8 +183,13 @@ class Conversation:
 
     def _load_unclaimed(self, run_id: str) -> Run:
         with Claim(self.store) as claim:
-            claim.take(run_id, patience=EXIT_PATIENCE if run_id in _halted_here else MOMENT)
+            claim.take(run_id, patience=EXIT_PATIENCE if self._is_saving_halt(run_id) else MOMENT)
             return self.store.load(run_id)
+
+    def _is_saving_halt(self, run_id: str) -> bool:
+        """A halted run returns without waiting for its store, which may still be behind it."""
+        hops = dict(_halted_here.copy()).get(run_id)
+        return bool(hops and json.loads(self.store.fields(run_id)["head"])["path"] < hops)
 
     def _may_be_starting(self, run_id: str) -> bool:
         """Nobody holds a run between `start` and its first step, so only its age can tell."""
@@ -200,5 +205,5 @@ class Conversation:
 
 def _noted(run: Run) -> Run:
     if run.state == "halted":
-        _halted_here.append(run.id)
+        _halted_here.append((run.id, len(run.path)))
     return run

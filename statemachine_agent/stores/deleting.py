@@ -14,6 +14,9 @@ from .claims import Claimable
 from .errors import RunBusy, StoreError
 from .reading import Readable
 
+_ABANDONED_AFTER = 24 * 3600
+"""For this many seconds an unfinished run counts as under way. Between steps it has no claim."""
+
 
 class Deletable(Readable, Claimable, Protocol):
     def runs(self) -> list[dict[str, Any]]: ...
@@ -48,7 +51,7 @@ def delete_conversation(store: Deletable, name: str) -> list[str]:
 def delete_before(store: Deletable, moment: float, dry_run: bool) -> list[str]:
     deleted = []
     for record, runs in _units(store):
-        if all(each["saved"] < moment and each["state"] != "paused" for each in runs):
+        if all(each["saved"] < moment and not _may_go_on(each) for each in runs):
             with suppress(RunBusy):
                 if not dry_run:
                     _delete_if_unchanged(store, record, runs)
@@ -58,6 +61,12 @@ def delete_before(store: Deletable, moment: float, dry_run: bool) -> list[str]:
         ends, ended_by = store.find("quota ends"), min(moment, time.time())
         store.delete_records([record for record, end in ends.items() if float(end) <= ended_by])
     return deleted
+
+
+def _may_go_on(run: dict[str, Any]) -> bool:
+    if run["state"] in ("done", "halted"):
+        return False
+    return bool(run["state"] == "paused" or time.time() - run["saved"] < _ABANDONED_AFTER)
 
 
 def _units(store: Deletable) -> Iterator[tuple[str | None, list[dict[str, Any]]]]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -52,6 +53,18 @@ class FileClaims:
                 if not self._held:
                     self._alive.release()
                     self._path(self._name).unlink()
+
+    def are_any_held_by_version_1(self) -> bool:
+        """Whether a release that writes format 1 has a claim. Those are byte locks on one file."""
+        if sys.platform == "linux":  # No store of that format was ever opened anywhere else.
+            import fcntl
+
+            try:
+                with open(self._prefix, "rb") as file:
+                    fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+        return False
 
     def _has_living_holder(self, claim: Path) -> bool:
         try:

@@ -7,8 +7,7 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from statemachine_agent import Agent, Bound, Step
 from statemachine_agent.core.middleware import SharedBudget
@@ -36,8 +35,8 @@ class Quota(SharedBudget):
         dollars: The cap in dollars. Give either this or `tokens`.
         tokens: The cap in input and output tokens.
         per: The period, in UTC, after which the cap starts afresh. With None it never does.
-        key: A function of the step that says who pays, as in `lambda step: step.deps.customer`. Its
-            result is taken as text. Without it, all runs share one cap.
+        key: A function of the step that says who pays, as in `lambda step: step.deps.customer_id`.
+            Its result is taken as text. Without it, all runs share one cap.
         prices: Prices to add or override, as for `CostBudget`.
         name: Tells apart quotas that have the same unit and period, and would share their accounts.
 
@@ -101,10 +100,15 @@ class Quota(SharedBudget):
         if self.key and key is None:
             raise TypeError(f"{self!r}: its key function returned None, which says nobody pays")
         account = self._account(key)
-        return QuotaShare(account, self.bound, partial(self._used_up, account.ends))
+        return QuotaShare(account, self.bound, self._setting, _renewal(account.ends))
 
     def _account(self, key: object) -> Account:
         """The limit is no part of an account's name, so changing it keeps what was spent."""
+        kind: Any = type(key)
+        if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
+            raise TypeError(
+                f"{self!r}: a {kind.__name__} has no text of its own to be a key; give its id"
+            )
         ends = _end_of_period(self.per, time.time())
         identity = [
             self.name,
@@ -116,14 +120,11 @@ class Quota(SharedBudget):
         digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
         return Account(self.store, f"quota {digest}", ends)
 
-    def _used_up(self, ends: float | None, input_tokens: int) -> str:
-        when = "It is never renewed."
-        if ends is not None:
-            when = f"The period ends at {datetime.fromtimestamp(ends, UTC):%Y-%m-%d %H:%M} UTC."
-        return (
-            f"Too little is left of the quota of {self._setting} for another model call, whose "
-            f"input alone is about {input_tokens:,} tokens. {when}"
-        )
+
+def _renewal(ends: float | None) -> str:
+    if ends is None:
+        return "It is never renewed."
+    return f"The period ends at {datetime.fromtimestamp(ends, UTC):%Y-%m-%d %H:%M} UTC."
 
 
 def _bound(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
@@ -19,14 +19,14 @@ from .quota_account import Account, Balance, claim_record
 
 
 class QuotaShare:
-    """The engine's `Share`, for a quota. `used_up` words the halt, given the call's input."""
+    """The engine's `Share`, for a quota. `setting` is its limit and its period, in words."""
 
-    def __init__(self, account: Account, bound: Bound, used_up: Callable[[int], str]) -> None:
+    def __init__(self, account: Account, bound: Bound, setting: str, renewal: str) -> None:
         self.account, self.bound = (
             (account.store.address or id(account.store), account.record),
             bound,
         )
-        self._account, self._used_up = account, used_up
+        self._account, self._setting, self.renewal = account, setting, renewal
         self._id, self._claim = os.urandom(8).hex(), Claim(account.store)
         self._lock = threading.Lock()  # A settlement waits for a reservation that is under way.
         self._model: Model | None = None
@@ -56,7 +56,11 @@ class QuotaShare:
         left = self.bound.limit - balance.used
         room = longest_reply(self.bound, model, input_tokens, left)
         if room < min(cap, SHORTEST_REPLY):
-            raise LimitReached(self.bound.reason, self._used_up(input_tokens))
+            raise LimitReached(
+                self.bound.reason,
+                f"Too little is left of the quota of {self._setting} for another model call, whose "
+                f"input alone is about {input_tokens:,} tokens. {self.renewal}",
+            )
         cap, reserved = int(min(cap, room)), sum(balance.reserved.values())
         if reserved and longest_reply(self.bound, model, input_tokens, left - reserved) < cap:
             return None

@@ -118,6 +118,8 @@ class SQLiteStore(Store):
     def _failing_as_store_error(self) -> Iterator[None]:
         try:
             yield
+        except StoreError:
+            raise
         except BadFile as problem:
             raise StoreError(f"{self._name} {problem}") from None
         except (sqlite3.Error, OSError) as error:

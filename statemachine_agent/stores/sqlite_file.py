@@ -15,6 +15,7 @@ from itertools import count
 from statemachine_agent.core.concurrency.forks import PerProcess, at_fork
 
 from . import sqlite_format
+from .errors import RunBusy
 from .file_locks import FileClaims
 
 BUSY_SECONDS = 30
@@ -62,6 +63,11 @@ class SQLiteFile:
             db = self._db or self._connect(may_create)
             self._set_waiting(db, True)
             if to_write and not self._is_current:
+                if self.claims.are_any_held_by_version_1():
+                    raise RunBusy(
+                        f"an older release is advancing a run in {self.path}, so the store cannot "
+                        "be upgraded yet; stop that process, or let it finish"
+                    )
                 sqlite_format.migrate(db)
                 self._is_current = True
             yield db

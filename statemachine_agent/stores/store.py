@@ -160,6 +160,8 @@ class Store(ABC):
         heads, about = self.find("head"), self.find("about")
         summaries = []
         for run_id, head in heads.items():
+            if run_id not in about and not self.fields(run_id):
+                continue  # It was deleted between the two queries.
             with reading(self, run_id):
                 summaries.append(rows.summary(run_id, head, about[run_id]))
         return sorted(summaries, key=lambda summary: summary["saved"], reverse=True)
@@ -180,8 +182,8 @@ class Store(ABC):
         """Delete what has not been used since a moment.
 
         A conversation goes whole or not at all, since its runs share one history.
-        Whatever is paused or being advanced stays. The accounts of a `Quota` go too, for the
-        periods that had ended by then.
+        A paused run stays, and so does an unfinished one that was saved within the last day. The
+        accounts of a `Quota` go too, for the periods that had ended by then.
 
         Args:
             moment: A run is old if it was last saved before this. Without a time zone, it is local.

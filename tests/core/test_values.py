@@ -99,7 +99,7 @@ def saved(**changes):
         ("", "not JSON"),
         (saved()[:-9], "not JSON"),
         ("[]", "not a saved run"),
-        (saved(version=2), "format version 2"),
+        (saved(version=3), "format version 3"),
         (saved(turns="many"), r"damaged.*\$\.turns"),
         (saved(messages=[{"role": "boss"}]), "damaged.*boss"),
         (saved(messages=[]), "damaged"),

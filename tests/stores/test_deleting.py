@@ -96,3 +96,19 @@ def test_the_command_deletes_and_prints_what_it_did(store, where, capsys):
     assert command(alone) == (0, f"{alone}\n", "deleted 1 run\n")
     assert command("--older-than", "0", "--dry-run") == (0, f"{bobs}\n", "would delete 1 run\n")
     assert (ids(store), command("--older-than", "0")[0], ids(store)) == ({bobs}, 0, set())
+
+
+def test_a_run_between_two_steps_stays_until_it_has_lain_for_a_day(store, monkeypatch):
+    saved = Agent(ECHO, middleware=[Save(store)])
+    run = saved.step(Conversation(store, "ann").start(saved, "Hi."))
+    moment = datetime.now(UTC)
+    assert store.delete_before(moment, dry_run=True) == store.delete_before(moment) == []
+    later = SimpleNamespace(time=(moment + timedelta(hours=25)).timestamp)
+    monkeypatch.setattr("statemachine_agent.stores.deleting.time", later)
+    assert store.delete_before(moment) == [run.id]
+
+
+def test_a_run_that_is_deleted_during_the_listing_is_left_out(store, monkeypatch):
+    gone, kept, find = lone(store), lone(store), store.find
+    monkeypatch.setattr(store, "find", lambda name: (find(name), store.delete_records([gone]))[0])
+    assert ids(store) == {kept}

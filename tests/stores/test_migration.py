@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import psycopg
@@ -9,7 +11,7 @@ import pytest
 
 from statemachine_agent import Agent, Run
 from statemachine_agent.cli import main
-from statemachine_agent.stores import Conversation, Save
+from statemachine_agent.stores import Conversation, RunBusy, Save
 from statemachine_agent.stores.address import open_store
 from statemachine_agent.testing import ScriptedModel
 
@@ -101,3 +103,15 @@ def test_a_kill_in_the_middle_of_the_migration_leaves_format_1_whole(old, where)
     assert len(old("SELECT * FROM fields").fetchall()[0]) == 3
     assert Conversation(where, "bob").run(Agent(ECHO), "Hi.").state == "done"
     assert Conversation(where, "ann").last_run() == Run.from_json(SAVED)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="format 1 was only ever opened on Linux")
+def test_a_sqlite_store_is_not_migrated_under_a_claim_of_the_first_release(tmp_path):
+    path = shutil.copy(FIXTURES / "store-v1.db", tmp_path)
+    hold = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX, 1, 2**50)"
+    command = [sys.executable, "-uc", f"{hold}; print(); sys.stdin.read()", f"{path}-lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        with pytest.raises(RunBusy, match="an older release is advancing a run"):
+            Conversation(path, "bob").run(Agent(ECHO), "Hi.")
+    assert Conversation(path, "bob").run(Agent(ECHO), "Hi.").state == "done"

@@ -32,6 +32,7 @@ def test_runs_share_it_and_the_last_call_gets_what_is_left(store):
     runs = [capped.run("Go.") for _ in range(4)]
     assert [run.reason for run in runs] == [None, None, "quota", "quota"]
     assert (capped.model.caps, quota.left()) == ([320, 170, 20], 0)
+    assert runs[-2].detail.endswith("in the middle of a reply. It is never renewed.")
     assert runs[-1].detail.endswith("about 100 tokens. It is never renewed.")
 
 
@@ -231,3 +232,9 @@ def test_a_bad_setting_is_refused_before_any_run(tmp_path, arguments, problem):
 def test_it_says_what_a_store_with_five_methods_lacks():
     with pytest.raises(StoreError, match="FiveMethods lacks the method swap_field, which Quota"):
         Quota(FiveMethods(), tokens=10)
+
+
+def test_a_key_that_would_be_named_after_its_address_is_refused(tmp_path):
+    quota = Quota(tmp_path / "runs.db", tokens=200, key=lambda step: step.deps)
+    with pytest.raises(TypeError, match="has no text of its own to be a key"):
+        answering(quota).run("Go.", deps=object())

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from statemachine_agent import Agent, Message, Run
-from statemachine_agent.middleware import Timeout
+from statemachine_agent.middleware import MaxTurns, Timeout
 from statemachine_agent.stores import Conversation, RunBusy, Save, StoreError
 from statemachine_agent.testing import FunctionModel, call
 
@@ -146,3 +146,10 @@ def test_a_store_with_five_methods_still_saves_and_says_what_deleting_needs():
     with pytest.raises(StoreError, match="lacks the method delete_records"):
         store.delete(run.id)
     assert store.load(run.id) == run
+
+
+def test_a_message_is_refused_at_once_while_a_run_that_halted_here_goes_on(store, monkeypatch):
+    monkeypatch.setattr("statemachine_agent.stores.conversation.EXIT_PATIENCE", None)
+    halted = Conversation(store, "ann").run(agent(ADD, middleware=[MaxTurns(1)]), "Add.")
+    with store.claim(halted.id), pytest.raises(RunBusy):
+        Conversation(store, "ann").run(Agent(ECHO), "Again.")

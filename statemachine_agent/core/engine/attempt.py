@@ -54,7 +54,9 @@ async def attempt(step: Step, request: Request) -> Reply:
     if reservation.settling:
         await settled(reservation)
     if usage is not reply.usage or reservation.capped_by != reply.capped_by:
-        reply = reply.replace(usage=usage, capped_by=reservation.capped_by)
+        reply = reply.replace(
+            usage=usage, capped_by=reservation.capped_by, renewal=reservation.renewal
+        )
     if listening:
         await _announce_end(step, reply, None, usage, began)
     record.note_answer(request, reply)

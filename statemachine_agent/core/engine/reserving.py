@@ -95,6 +95,7 @@ async def _reserve_each_share(step: Step, reservation: Reservation, has_margin: 
             return False
         if cap < reservation.cap:
             reservation.cap, reservation.capped_by = cap, share.bound.reason
+            reservation.renewal = share.renewal
     return True
 
 

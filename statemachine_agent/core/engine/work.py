@@ -44,7 +44,8 @@ async def call_model(step: Step) -> Run:
         run = run.replace(request=request)
     run = run.with_reply(reply)
     if reply.stop == "length" and reply.capped_by:
-        return run.halt(reply.capped_by, "The budget ran out in the middle of a reply.")
+        detail = f"The budget ran out in the middle of a reply. {reply.renewal}"
+        return run.halt(reply.capped_by, detail.strip())
     return run
 
 

@@ -36,6 +36,8 @@ class Reservation:
     """The most tokens that the reply may have."""
     capped_by: str | None
     """The halt reason of the budget that lowered the cap, if one did."""
+    renewal: str = ""
+    """When that budget starts afresh, if it is a shared one."""
     is_sent: bool = False
     meter: Meter = attrs.Factory(Meter)
     shares: tuple[Share, ...] = ()

@@ -19,6 +19,10 @@ class Share(Protocol):
     @property
     def bound(self) -> Bound: ...
 
+    @property
+    def renewal(self) -> str:
+        """A sentence that says when the budget starts afresh."""
+
     def reserve(self, model: Model, input_tokens: int, cap: int) -> Awaitable[int | None]:
         """Set the call's worst case aside, atomically, with its cap lowered to what fits.
 

@@ -18,6 +18,14 @@ else:
     Arguments = dict[str, Any] | str
 
 
+def unpickle(value: Any, state: dict[str, Any]) -> None:
+    """A `__setstate__` that gives their defaults to the fields which an older release lacked."""
+    for field in attrs.fields(type(value)):
+        is_new_factory = field.name not in state and hasattr(field.default, "factory")
+        value.__dict__[field.name] = field.default.factory() if is_new_factory else field.default
+    value.__dict__.update(state)
+
+
 class Value:
     """The base of the frozen attrs classes that have `replace`.
 
@@ -25,6 +33,7 @@ class Value:
     """
 
     __slots__ = ()
+    __setstate__ = unpickle
 
     def replace(self, **changes: Any) -> Self:
         """Make a changed copy.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args, runtime_chec
 import attrs
 
 from .log import Log
-from .message import Message, ToolCall, Value, as_calls
+from .message import Message, ToolCall, Value, as_calls, unpickle
 
 Stop = Literal["end", "length", "refusal", "continue"]
 """Why a reply ended.
@@ -45,6 +45,8 @@ class Usage:
     """Those of `cache_write_tokens` that are kept for an hour, at a higher price."""
     tier: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
     """The service tier reported for one call, such as "priority". A sum has none."""
+
+    __setstate__ = unpickle
 
     def __attrs_post_init__(self) -> None:
         if self.input_tokens < 0 or self.output_tokens < 0:
@@ -142,6 +144,8 @@ class Reply(Value):
     """A correction from the adapter or a middleware, which the model is sent in the next turn."""
     capped_by: str | None = attrs.field(default=None, kw_only=True, repr=False)
     """The halt reason of a budget that lowered the request's output cap. The machine sets it."""
+    renewal: str = attrs.field(default="", kw_only=True, repr=False)
+    """If that budget is a quota, a sentence on when it starts afresh. The machine sets it."""
 
     def __attrs_post_init__(self) -> None:
         if self.stop not in _STOPS:

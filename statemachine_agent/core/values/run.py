@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from .batch import DENIED, Slot, close_history, open_batch
 from .log import Log
-from .message import Message, ToolCall
+from .message import Message, ToolCall, unpickle
 from .model import Reply, Request, Usage, as_messages
 from .path import Hop
 
@@ -148,6 +148,8 @@ class Run:
     def _present_turn(self) -> int:
         """The number of the turn that is under way. `turns` counts it only once it has a reply."""
         return self.turns + (self.reply is None)
+
+    __setstate__ = unpickle
 
     def replace(self, **changes: Any) -> Run:
         """Make a changed copy. For an outcome, an answer or a call, prefer the methods below.
