@@ -13,6 +13,7 @@ from .core.middleware import Middleware, Next, NextModel, NextTool, Step
 from .core.values.batch import Slot
 from .core.values.errors import ContractError, Halt, ToolError, last_run
 from .core.values.event import (
+    CallDecided,
     Event,
     ModelCallEnded,
     ModelCallStarted,
@@ -29,12 +30,20 @@ from .core.values.image import Image
 from .core.values.log import Log
 from .core.values.message import Message, ToolCall
 from .core.values.model import Model, ModelError, Reply, Request, ToolSchema, Usage, name_of
-from .core.values.path import Exchange, Hop
-from .core.values.run import Gauge, Run
+from .core.values.path import Attempt, Exchange, Hop
+from .core.values.outline import Outline
+from .core.values.story import Decision, Story
+from .core.values.run import CallRecord, Gauge, Run
 
 __all__ = [
     "Agent",
+    "Attempt",
     "Bound",
+    "CallDecided",
+    "CallRecord",
+    "Decision",
+    "Outline",
+    "Story",
     "CheckResult",
     "Clock",
     "Context",

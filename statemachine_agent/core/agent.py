@@ -23,10 +23,11 @@ from .functions.tool import Tool
 from .limits.bounds import Bound
 from .limits.deadline import StopSignal
 from .machine import check as check_module
+from .machine import custom as custom_module
 from .machine.custom import Machine
 from .machine.declarations import as_stack
 from .machine.program import Program, compile_program
-from .middleware import Middleware
+from .middleware import Middleware, Step
 from .pickling import check_parts, part_refused
 from .settings import check_amount, check_options
 from .values import event as event_module
@@ -48,8 +49,12 @@ class RunOptions(TypedDict, total=False):
     """A function, sync or async, that is called with each event on the run's event loop."""
     stop: StopSignal | None
     """A `threading.Event` or `asyncio.Event`. Once it is set, the run halts as `interrupted`."""
-    parent: Context[Any] | None
-    """An async tool's context. The run then shares that tool's deadline, budgets and observers."""
+    parent: Context[Any] | Step | None
+    """An async tool's context, or a custom state's step.
+
+    The run is then a sub-agent's. It shares that run's deadline, budgets and observers, and is kept
+    as a part of it.
+    """
 
 
 class Agent:
@@ -107,7 +112,7 @@ class Agent:
         self.clock = clock or Clock()
         """The source of time."""
         self.program: Program = compile_program(
-            self.machine.table, self.middleware, tools, system, max_tokens
+            self.machine.table, name_of(self.model), self.middleware, tools, system, max_tokens
         )
         """The arguments, compiled, for this package's own use. Its fields are not public."""
         self.tools: ToolRegistry = self.program.tools
@@ -117,7 +122,6 @@ class Agent:
         self.bounds: Mapping[str, Bound] = self.program.bounds
         """The tightest bound on each quantity, such as `bounds["turns"]`."""
         self._hooks = nest(self.program)
-        self._under_parent: WeakKeyDictionary[Agent, Agent] = WeakKeyDictionary()
         for each in self.stack:
             each.validate(self)
 
@@ -152,7 +156,7 @@ class Agent:
 
     def _state(self) -> dict[str, Any]:
         """The constructor's arguments, and a subclass's attributes. The rest is compiled again."""
-        compiled = ("program", "stack", "bounds", "_hooks", "_under_parent")
+        compiled = ("program", "stack", "bounds", "_hooks")
         state = {name: value for name, value in vars(self).items() if name not in compiled}
         own_tools = [each for each in self.tools if each not in self.program.middleware_tools]
         return state | {"tools": own_tools}
@@ -182,38 +186,43 @@ class Agent:
         changes["tools"] = [each for each in tools if each not in self.program.middleware_tools]
         return Agent(**kept | changes)
 
-    def as_tool(self, name: str, description: str) -> Tool[..., Any]:
+    def as_tool(self, name: str, description: str, *, pauses: bool = False) -> Tool[..., Any]:
         """Make this agent a tool of another, whose deadline and budgets then hold for it too.
 
         Args:
             name: The tool's name.
             description: What the calling model is told that it is for.
+            pauses: Whether it can pause. Its pending calls are then those of the calling run, and
+                it goes on where it was after a decision or a crash. Without this, a call that
+                needs approval is denied.
 
         Returns:
             A tool that takes a `task`, and gives this agent's answer. If the agent halts instead,
             the calling model gets an error result that says why.
         """
-        return SubAgent(self, name, description)
+        return SubAgent(self, name, description, pauses)
 
     def models(self) -> list[Model]:
         """List every model that a run may call.
 
         Returns:
-            Its own model, those that its middleware declare, and the same for its sub-agents.
+            Its own model, those that its middleware and states declare, and the same for its sub-agents.
         """
-        return [
-            model
-            for agent in (self, *self.sub_agents())
-            for model in (agent.model, *(model for each in agent.stack for model in each.models))
-        ]
+        found: list[Model] = []
+        for agent in (self, *self.sub_agents()):
+            found.append(agent.model)
+            found += [model for each in agent.stack for model in each.models]
+            found += [model for each in agent.program.table.states for model in each.models]
+        return found
 
     def sub_agents(self) -> list[Agent]:
         """List the agents that a run may hand a task to.
 
         Returns:
-            The agents among its tools, each followed by its own sub-agents.
+            The agents among its tools and those that its states declare, each
+            followed by its own sub-agents.
         """
-        direct = [tool.agent for tool in self.program.sub_agents]
+        direct = [branch.agent for branch in self.program.branches]
         return [each for agent in direct for each in (agent, *agent.sub_agents())]
 
     def start(self, goal: str | Message, history: Iterable[Message] = ()) -> Run:
@@ -364,12 +373,18 @@ class Agent:
         if (stop := options.get("stop")) is not None and not hasattr(stop, "is_set"):
             raise TypeError(f"stop= takes a threading.Event or an asyncio.Event, not {stop!r}")
         run = self._run_to_advance(goal, history)
-        context = options.get("parent")
-        deps = options.get("deps", context.deps if context else None)
+        given = options.get("parent")
+        if given is not None and not isinstance(given, Context | Step):
+            raise TypeError(f"parent= takes a tool's context or a state's step, not {given!r}")
+        deps = options.get("deps", given.deps if given else None)
         observers = [each for each in (options.get("on_event"), reader) if each is not None]
-        parent = step_of(context) if context else None
-        agent: Agent = self._as_sub_agent_of(parent.agent) if parent else self
-        return Scope(agent, run, deps, observers, stop, parent)
+        call = given.call if isinstance(given, Context) else None
+        parent = step_of(given) if isinstance(given, Context) else given
+        agent = self
+        if parent:
+            above = parent.agent.program
+            agent = above.handing_down(self, call is not None and above.pauses_for(call.name))
+        return Scope(agent, run, deps, observers, stop, parent, call)
 
     def _run_to_advance(self, goal: Goal, history: Iterable[Message]) -> Run:
         if not isinstance(goal, Run):
@@ -386,12 +401,6 @@ class Agent:
             raise ValueError(f"run {run.id} is in state {run.state!r}, which this agent lacks")
         return self.program.entered(run)
 
-    def _as_sub_agent_of(self, parent: Agent) -> Agent:
-        """This agent, with the middleware that `parent` hands down to its sub-agents."""
-        if (handed_down := parent.program.handed_down) and parent not in self._under_parent:
-            self._under_parent[parent] = self.replace(middleware=[*self.middleware, *handed_down])
-        return self._under_parent.get(parent, self)
-
 
 def _for_sync_code(options: RunOptions) -> RunOptions:
     if options.get("parent"):
@@ -402,7 +411,7 @@ def _for_sync_code(options: RunOptions) -> RunOptions:
 # The layers below annotate with `Agent`, which they cannot import. They are given the name here, so
 # that `help()` and `typing.get_type_hints` can resolve it. An attrs `__init__` has its own globals.
 for _namespace in (
-    *map(vars, (event_module, middleware_module, check_module)),
+    *map(vars, (event_module, middleware_module, check_module, custom_module)),
     *(vars(kind)["__init__"].__globals__ for kind in (Event, *Event.__subclasses__())),
 ):
     _namespace["Agent"] = Agent

@@ -212,6 +212,11 @@ class Middleware:
     """
     pauses: bool = False
     """Whether its `wrap` can pause a run."""
+    pauses_for: Collection[str] | None = None
+    """The names of the tools whose calls it pauses for, if it pauses for nothing else.
+
+    No pause is then drawn for an agent that has none of them.
+    """
     asks: bool = False
     """Whether it calls `step.ask`."""
     selects_tools: bool = False
@@ -313,6 +318,14 @@ class Middleware:
             What to put innermost in each sub-agent's stack, such as `self`. By default, nothing.
         """
         return None
+
+    def for_pausing_sub_agents(self) -> Middleware | None:
+        """Extend this middleware to the sub-agents that were made tools with `pauses=True`.
+
+        Returns:
+            What to put innermost in their stacks. By default, what `for_sub_agents` returns.
+        """
+        return self.for_sub_agents()
 
     def for_replay(self, decide: Callable[[ToolCall], bool | str]) -> Middleware | None:
         """Say what stands for this middleware in a replay, which must not reach the outside.

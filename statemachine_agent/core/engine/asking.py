@@ -19,12 +19,12 @@ async def ask(step: Step, request: Request, is_turn: bool = False) -> Reply:
             f"step.ask was called in {step.transition!r}, where nothing declares it; "
             "set asks = True on the middleware or the state"
         )
-    text = None
+    text, request = None, scope.model_calls.with_notices(request, step.run.messages)
     if is_turn and scope.observers.listening:
         text = TextStream(scope.observers, scope.watchdog, lambda: scope.newest)
         request = request.replace(on_text=text.add)
 
-    call, began, final_text = scope.model_calls.begin(is_turn, text), scope.now(), ""
+    call, began, final_text = scope.model_calls.begin(request, is_turn, text), scope.now(), ""
     try:
         reply = await scope.hooks.around_model(structs.replace(step, _model_call=call), request)
         call.end(reply, scope.now() - began)

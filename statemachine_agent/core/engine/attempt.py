@@ -17,6 +17,7 @@ from ..middleware import Step
 from ..values.errors import ContractError, Halt
 from ..values.event import ModelCallEnded, ModelCallStarted
 from ..values.model import ModelError, Reply, Request, Usage, name_of
+from ..values.path import Attempt
 from .model_calls import ModelCall
 from .reserving import reserve, settled
 from .scope import deadline_for, scope_of
@@ -41,6 +42,8 @@ async def attempt(step: Step, request: Request) -> Reply:
     except BaseException as error:
         usage = _usage_of_failure(error, reservation)
         calls.ledger.settle(reservation, usage)
+        why = str(error) or type(error).__name__
+        record.add(Attempt(name_of(step.model), usage, scope.now() - began, why))
         if reservation.settling and not isinstance(error, asyncio.CancelledError | GeneratorExit):
             await settled(reservation)
         if listening and isinstance(error, ModelError | Halt):
@@ -51,6 +54,7 @@ async def attempt(step: Step, request: Request) -> Reply:
     usage = _usage_of_reply(reply, reservation)
     calls.calibrate(step.model, size, usage, record.is_turn)
     calls.ledger.settle(reservation, usage)
+    record.add(Attempt(name_of(step.model), usage, scope.now() - began))
     if reservation.settling:
         await settled(reservation)
     if usage is not reply.usage or reservation.capped_by != reply.capped_by:

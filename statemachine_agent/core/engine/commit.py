@@ -5,14 +5,17 @@ Nothing here awaits, so a cancellation cannot leave a transition half committed.
 
 from __future__ import annotations
 
+from msgspec import structs
+
 from ..machine.program import Program
 from ..values.batch import HALTED, NOTHING_CLOSED, Closed, close_batch
 from ..values.errors import ContractError
 from ..values.event import RunEnded, ToolCallEnded, Transitioned
 from ..values.log import Log
 from ..values.message import Message
-from ..values.path import Hop
+from ..values.path import Checkpoint, Hop
 from ..values.run import RESTING, Run
+from ..values.story import FROM_MIDDLEWARE
 from .scope import Scope
 
 
@@ -68,34 +71,71 @@ def _must_close_calls(scope: Scope, source: str, dest: str) -> bool:
 
 def _moved(scope: Scope, run: Run, dest: str) -> Run:
     """The run in its next state, with the hop on its path."""
+    before = scope.committed
+    if scope.sub_runs.by_call:
+        run = scope.sub_runs.in_batch(run)
     messages, batch, closed = run.messages, run.batch, NOTHING_CLOSED
+    if messages is not before.messages:
+        messages = _with_authors(messages, len(before.messages))
     if batch and _must_close_calls(scope, run.state, dest):
-        (messages, closed), batch = _close_calls(scope, run), ()
+        (results, closed), batch = _close_calls(scope, run), ()
+        messages = messages.plus(*results)
     elapsed, tokens = scope.elapsed(), run.usage.total_tokens
     exchanges = scope.model_calls.exchanges()
     hop = Hop(
         run.state, dest, elapsed, run.turns, tokens, run.cost, len(messages), exchanges, *closed
     )
+    if dest in RESTING or (run.state, dest) in scope.program.turn_ends or _is_unusual(scope):
+        hop = _with_more(hop, scope, run)
     return run.replace(
         state=dest,
         answer=run.proposal if dest == "done" else run.answer,
         messages=messages,
         batch=batch,
         elapsed=elapsed,
-        path=scope.committed.path.plus(hop),
+        path=before.path.plus(hop),
     )
 
 
-def _close_calls(scope: Scope, run: Run) -> tuple[Log[Message], Closed]:
-    """The history with the batch's results. A call that has none gets an error that says why."""
+def _is_unusual(scope: Scope) -> bool:
+    return bool(scope.sub_runs.by_call or (scope.committed.notes and not scope.committed.path))
+
+
+def _with_more(hop: Hop, scope: Scope, run: Run) -> Hop:
+    """The hop, with the fields that most hops leave empty."""
+    before, checkpoint = scope.committed, None
+    if hop.dest not in RESTING and (hop.source, hop.dest) in scope.program.turn_ends:
+        checkpoint = Checkpoint(run.usage, run.gauges, run.notes, run.feedback, run.empty_replies)
+    return structs.replace(
+        hop,
+        reason=run.reason,
+        detail=run.detail if run.reason else None,
+        waits=hop.dest == "paused" and scope.work_has_begun,
+        runs=scope.sub_runs.of_state(),
+        checkpoint=checkpoint,
+        first_notes=before.notes if before.notes and not before.path else None,
+    )
+
+
+def _with_authors(messages: Log[Message], start: int) -> Log[Message]:
+    """Mark each user's message that a hook has appended, since the caller did not write it."""
+    for message in (new := messages.since(start)):
+        if message.role == "user" and message.story is None:
+            marked = (m.replace(story=m.story or FROM_MIDDLEWARE) if m.role == "user" else m for m in new)
+            return messages[:start].plus(*marked)
+    return messages
+
+
+def _close_calls(scope: Scope, run: Run) -> tuple[list[Message], Closed]:
+    """The batch's results. A call that has none gets an error that says why."""
     if not (asked := run.messages[-1].tool_calls):
         raise ContractError(
             "a middleware put a message between tool calls and their results; use run.tell()"
         )
     cause = f"{HALTED} ({run.reason})" if run.reason else "the run went on without it"
-    results = close_batch(run.batch, cause)
+    results = close_batch(run.batch, asked, cause)
     if scope.observers.listening:
         for slot, result in zip(run.batch, results, strict=True):
-            if not scope.tool_calls.has_ended(slot.call):
+            if not scope.tool_calls.has_ended(slot):
                 scope.observers.post(ToolCallEnded, run, slot.call, result)
-    return run.messages.plus(*results), scope.tool_calls.summarize(run.batch, asked)
+    return results, scope.tool_calls.summarize(run.batch, asked)

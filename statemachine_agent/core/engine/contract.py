@@ -89,6 +89,8 @@ def check_raised(halt: Halt, who: str, declared: Collection[str] | None) -> None
 def _check_pause(layer: Layer, work_has_begun: bool) -> None:
     who = layer.name
     if layer.is_state:
+        if layer.pauses:
+            return  # A call can wait: the results so far stay in their slots.
         raise ContractError(f"{who} paused the run; only a middleware can, before call_next")
     if not layer.pauses:
         raise ContractError(f"{who} paused the run, which it does not declare; add pauses = True")

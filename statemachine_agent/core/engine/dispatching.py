@@ -6,6 +6,8 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Iterator
 
+from msgspec import structs
+
 from ..concurrency.tasks import spawn
 from ..functions.context import Context
 from ..functions.registry import ToolRegistry
@@ -13,9 +15,9 @@ from ..functions.text import Output
 from ..limits.deadline import Overdue
 from ..middleware import Step
 from ..values.arguments import decode_arguments
-from ..values.batch import NO_TIME, UNKNOWN
-from ..values.errors import Halt, ToolError
-from ..values.event import ToolCallEnded, ToolCallStarted
+from ..values.batch import NO_TIME, UNKNOWN, Slot
+from ..values.errors import CallWaits, Halt, ToolError
+from ..values.event import CallDecided, ToolCallEnded, ToolCallStarted
 from ..values.message import Message, ToolCall
 from ..values.run import Run
 from .scope import deadline_for, scope_of
@@ -23,51 +25,75 @@ from .tool_calls import valid_arguments
 
 
 async def run_open_calls(step: Step) -> Run:
-    """The run, with a result for each call that was open."""
+    """The run, with a result for each call that was open; or paused, if a sub-agent waits.
+
+    Then the calls that ran beside that one keep their results, and those after it stay open.
+    """
     scope = scope_of(step)
-    for group in _groups(scope.program.tools, _calls_to_run(step)):
+    if scope.observers.listening:
+        step = step.using(run=report_decisions(step))
+    for group in _groups(scope.program.tools, _slots_to_run(step)):
         if (run := scope.update(step.run)) is not step.run:
             step = step.using(run=run)  # So that these calls see the results of earlier ones.
         if len(group) == 1:
             await _answer(step, group[0])
         else:
             await _answer_together(step, deque(group))
+        if scope.sub_runs.by_call and not all(map(scope.tool_calls.has_ended, group)):
+            return _paused_for_sub_agents(scope.sub_runs.in_batch(scope.update(step.run)))
     return scope.update(step.run)
 
 
-def _calls_to_run(step: Step) -> list[ToolCall]:
-    """The open calls. One that a crash cut short runs again only if its tool is repeatable."""
-    calls, scope = [], scope_of(step)
+def report_decisions(step: Step) -> Run:
+    """Tell observers of each decision that they have not heard of, and mark it as reported."""
+    run, observers = step.run, scope_of(step).observers
+    new = [slot for slot in run.batch if slot.decision and not slot.is_reported]
+    if not new or not observers.listening:
+        return run
+    for slot in new:
+        observers.post(CallDecided, run, slot.call, slot.decision)
+    batch = (structs.replace(slot, is_reported=slot.decision is not None) for slot in run.batch)
+    return run.replace(batch=tuple(batch))
+
+
+def _paused_for_sub_agents(run: Run) -> Run:
+    if names := ", ".join(dict.fromkeys(call.name for call in run.pending)):
+        return run.pause(f"The run waits for a decision on: {names}.")
+    return run.pause("The run waits for a sub-agent, which is paused.")
+
+
+def _slots_to_run(step: Step) -> list[Slot]:
+    """The open calls, and those that were cut short and can go on. Other such calls are ended."""
+    slots, scope = [], scope_of(step)
     for slot in step.run.batch:
         if slot.result or slot.pending:
             continue
-        if not slot.started or ((tool := step.agent.tools.get(slot.call.name)) and tool.repeatable):
-            calls.append(slot.call)
+        if not slot.started or scope.program.can_go_on_with(slot.call.name):
+            slots.append(slot)
         else:
             result = slot.call.result(UNKNOWN.format("it was cut short"), is_error=True)
-            scope.tool_calls.enter(slot.call)
-            scope.tool_calls.end(slot.call, result)
+            scope.tool_calls.end(slot, result)
             scope.observers.post(ToolCallEnded, scope.newest, slot.call, result)
-    return calls
+    return slots
 
 
-def _groups(tools: ToolRegistry, calls: list[ToolCall]) -> Iterator[list[ToolCall]]:
+def _groups(tools: ToolRegistry, slots: list[Slot]) -> Iterator[list[Slot]]:
     """The calls that may run together, in order. Control tools go last, to see the results."""
-    together: list[ToolCall] = []
-    last: list[list[ToolCall]] = []
-    for call in calls:
-        tool = tools.get(call.name)
+    together: list[Slot] = []
+    last: list[list[Slot]] = []
+    for slot in slots:
+        tool = tools.get(slot.call.name)
         if tool and tool.control:
-            last.append([call])
+            last.append([slot])
         elif tool and tool.alone:
-            yield from filter(None, (together, [call]))
+            yield from filter(None, (together, [slot]))
             together = []
         else:
-            together.append(call)
+            together.append(slot)
     yield from filter(None, (together, *last))
 
 
-async def _answer_together(step: Step, queue: deque[ToolCall]) -> None:
+async def _answer_together(step: Step, queue: deque[Slot]) -> None:
     """Answer these calls side by side, at most `max_concurrent_calls` at a time."""
 
     async def worker() -> None:
@@ -95,12 +121,12 @@ async def _answer_together(step: Step, queue: deque[ToolCall]) -> None:
         raise halt
 
 
-async def _answer(step: Step, call: ToolCall) -> None:
+async def _answer(step: Step, slot: Slot) -> None:
     """Send one call through `wrap_tool`, and give it the result or the error that comes out."""
     scope = scope_of(step)
-    observers = scope.observers
+    observers, call = scope.observers, slot.call
     scope.watchdog.check()
-    scope.tool_calls.announce(call)
+    scope.tool_calls.announce(slot)
     try:
         if observers.listening:
             observers.post(ToolCallStarted, scope.newest, call)
@@ -110,12 +136,14 @@ async def _answer(step: Step, call: ToolCall) -> None:
             result = await scope.hooks.around_tool(step, call)
         except ToolError as failure:
             result, error = call.result(str(failure), is_error=True), failure.__cause__ or failure
+        except CallWaits:
+            return
     finally:
         scope.tool_calls.withdraw(call)
     scope.watchdog.leave_if_given_up()
     if result.tool_call_id != call.id:  # A middleware may have answered from a cache.
         result = result.replace(tool_call_id=call.id)
-    scope.tool_calls.end(call, result)
+    scope.tool_calls.end(slot, result)
     if observers.listening:
         run = scope.update(scope.newest)
         observers.post(ToolCallEnded, run, call, result, error, step.now - began)
@@ -140,12 +168,12 @@ async def invoke(step: Step, call: ToolCall) -> Message:
     try:
         output = await scope.watchdog.interruptibly(enter, deadline)
     except ToolError as error:
-        scope.tool_calls.note_output(call, str(error))
+        scope.tool_calls.note_output(call, str(error), "failed")
         raise
     except Overdue:
         if not scope.tool_calls.was_entered(call):
             raise ToolError(NO_TIME) from None
         waited = f"the call timed out after {step.now - began:.3g} s"
         raise ToolError(UNKNOWN.format(waited), retryable=True) from TimeoutError(waited)
-    scope.tool_calls.note_output(call, output.text)
+    scope.tool_calls.note_output(call, output.text, "ok")
     return Message("tool", output.text, (), call.id, images=output.images)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from zlib import crc32
+
 from ..limits.estimate import forecast, preamble
 from ..limits.ledger import Ledger
 from ..middleware import Step
 from ..values.errors import Halt
+from ..values.log import Log
+from ..values.message import Message
 from ..values.model import Model, ModelError, Reply, Request, Usage, name_of
-from ..values.path import Exchange
+from ..values.path import Attempt, Exchange
 from ..values.run import Gauge, Run
 from .text_stream import TextStream
 
@@ -18,10 +22,11 @@ class ModelCall:
     It travels inward on the step, so calls that are made side by side each have their own.
     """
 
-    __slots__ = ("_answered", "_input_tokens", "_model", "exchange", "is_turn", "text")
+    __slots__ = ("_answered", "_asked", "_attempts", "_input_tokens", "_model", "exchange", "is_turn", "text")
 
-    def __init__(self, is_turn: bool, text: TextStream | None = None) -> None:
-        self.is_turn = is_turn
+    def __init__(self, is_turn: bool, text: TextStream | None = None, asked: int = 0) -> None:
+        self.is_turn, self._asked = is_turn, asked
+        self._attempts: tuple[Attempt, ...] = ()
         self.text = text
         """Where the reply's text goes as it is written, if anybody is listening."""
         self.exchange: Exchange | None = None
@@ -31,6 +36,9 @@ class ModelCall:
 
     def note_attempt(self, model_key: str, input_tokens: int) -> None:
         self._model, self._input_tokens = model_key, input_tokens
+
+    def add(self, attempt: Attempt) -> None:
+        self._attempts += (attempt,)
 
     def note_answer(self, request: Request, reply: Reply) -> None:
         """Keep what a model was really sent and really said, inside all middleware."""
@@ -47,7 +55,7 @@ class ModelCall:
                 reply.tool_calls,
             )
         head = self.is_turn, seconds, self._model, self._input_tokens
-        self.exchange = Exchange(*head, reply.stop, reply.usage, sent, edited, self._to_keep(reply))
+        self.exchange = Exchange(*head, reply.stop, reply.usage, sent, edited, self._to_keep(reply), attempts=self._attempts, asked=self._asked)
 
     def fail(self, error: ModelError | Halt, seconds: float) -> None:
         """Record that `error` came out of the middleware.
@@ -58,7 +66,7 @@ class ModelCall:
         halt = error.reason if isinstance(error, Halt) and self._answered else ""
         message = str(error) if halt or isinstance(error, ModelError) else None
         head = self.is_turn, seconds, self._model, self._input_tokens
-        self.exchange = Exchange(*head, error=message, halt=halt)
+        self.exchange = Exchange(*head, error=message, halt=halt, attempts=self._attempts, asked=self._asked)
 
     def _to_keep(self, reply: Reply) -> Reply | None:
         """The part of a reply that a replay needs and cannot find in the history."""
@@ -75,10 +83,21 @@ class ModelCalls:
         self._own_model = own_model
         self._gauges = run.gauges
         self._calls: list[ModelCall] = []
+        self._messages_seen, self._has_notices = 0, False
 
-    def begin(self, is_turn: bool, text: TextStream | None) -> ModelCall:
-        self._calls.append(ModelCall(is_turn, text))
+    def begin(self, request: Request, is_turn: bool, text: TextStream | None) -> ModelCall:
+        self._calls.append(ModelCall(is_turn, text, 0 if is_turn else checksum(request)))
         return self._calls[-1]
+
+    def with_notices(self, request: Request, history: Log[Message]) -> Request:
+        """The request, in which the result of a call that a person edited says so."""
+        for message in history.since(self._messages_seen):
+            if message.story and message.story.notice:
+                self._has_notices = True
+        self._messages_seen = len(history)
+        if not self._has_notices:
+            return request
+        return request.replace(messages=list(map(_with_notice, request.messages)))
 
     def exchanges(self) -> tuple[Exchange, ...]:
         """The calls that have ended in this transition, in the order in which they began."""
@@ -125,3 +144,14 @@ class ModelCalls:
 def fingerprint(request: Request) -> tuple[int, int]:
     """A checksum of the system prompt and the tools' names, and the number of messages."""
     return preamble(request).checksum, len(request.messages)
+
+
+def checksum(request: Request) -> int:
+    """A checksum of the system prompt and the last message's text."""
+    last = request.messages[-1].content if request.messages else ""
+    return crc32(f"{request.system}\0{last}".encode(errors="replace"))
+
+
+def _with_notice(message: Message) -> Message:
+    notice = message.story.notice if message.story else ""
+    return message.replace(content=notice + message.content, story=None) if notice else message

@@ -12,6 +12,7 @@ from ..concurrency import threads
 from ..functions.context import Context
 from ..limits.deadline import Overdue, StopSignal, Watchdog
 from ..limits.ledger import Ledger
+from ..machine.outlining import outline_of
 from ..middleware import Step
 from ..values.errors import ToolError
 from ..values.event import Observer
@@ -20,6 +21,7 @@ from ..values.model import Reply, Request
 from ..values.run import RESTING, Run
 from .model_calls import ModelCalls
 from .observers import Observers
+from .sub_runs import SubRunsUnderWay
 from .tool_calls import ToolCalls, valid_arguments
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ class Scope:
         observers: list[Observer],
         stop: StopSignal | None,
         parent: Step | None,
+        parent_call: ToolCall | None,
     ) -> None:
         outer = scope_of(parent) if parent else None
         self._loop: asyncio.AbstractEventLoop = asyncio.get_running_loop()
@@ -51,6 +54,8 @@ class Scope:
         self.now: Callable[[], float] = agent.clock.now
         self._began = self.now() - run.elapsed
 
+        if run.outline is not (outline := outline_of(self.program)):
+            run = run.replace(outline=outline)
         self.committed = run
         """The run as the last transition left it."""
         self.newest = run
@@ -62,6 +67,7 @@ class Scope:
         self._ledger = Ledger(run, self.program.price, above)
         self.model_calls: ModelCalls = ModelCalls(agent.model, self._ledger, run)
         self.tool_calls = ToolCalls()
+        self.sub_runs = SubRunsUnderWay()
         self.parent = parent
         """The step of the calling run, if this run is a sub-agent's."""
         self.observers: Observers = Observers(
@@ -70,8 +76,9 @@ class Scope:
         self.watchdog = Watchdog(agent.clock, stop)
         if seconds := agent.bounds.get("seconds"):
             self.watchdog.tighten(self._began + seconds.limit, seconds.reached())
-        if parent:
+        if parent and outer:
             self.watchdog.tighten_to_parent(parent.time_left)
+            outer.sub_runs.add(parent_call.id if parent_call else None, run.id, self.snapshot)
 
     def new_step(self) -> Step:
         """The step for the next transition."""
@@ -104,13 +111,15 @@ class Scope:
         self.work_has_begun = False
         self.model_calls.end_transition()
         self.tool_calls.end_transition()
+        self.sub_runs.by_call.clear()
         return run
 
     def last_good(self) -> Run:
         """The committed run, with what was spent and finished since. It can be stepped again."""
         if self.committed.state in RESTING:
             return self.committed
-        return self.with_progress(self.committed).replace(elapsed=self.elapsed())
+        run = self.sub_runs.in_batch(self.with_progress(self.committed))
+        return run.replace(elapsed=self.elapsed())
 
     # The rest is what a `Step` asks of the engine, and is documented there.
 

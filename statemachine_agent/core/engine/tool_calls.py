@@ -5,27 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec import structs
+
 from ..functions.registry import ToolRegistry, unknown_tool
 from ..values.batch import Closed, Slot, summarize_batch
 from ..values.errors import ToolError
 from ..values.message import Message, ToolCall
 from ..values.model import Request
 from ..values.run import Run
+from ..values.story import Status
 
 
 class ToolCalls:
     """Follows each call, by its id: it is announced, its tool is entered, and it gets a result."""
 
     def __init__(self) -> None:
-        self._announced: dict[str, ToolCall] = {}
+        self._announced: dict[str, Slot] = {}
         self._slots: dict[str, Slot] = {}
-        self._outputs: dict[str, str] = {}
+        self._outputs: dict[str, tuple[str, Status]] = {}
         self.any_begun = False
         """Whether any call has been entered or has ended in this transition."""
 
-    def announce(self, call: ToolCall) -> None:
+    def announce(self, slot: Slot) -> None:
         """Note that a call is on its way through `wrap_tool`, and may be entered at any moment."""
-        self._announced[call.id] = call
+        self._announced[slot.call.id] = slot
 
     def withdraw(self, call: ToolCall) -> None:
         """Note that a call has come back out of `wrap_tool`, with or without a result."""
@@ -33,24 +36,27 @@ class ToolCalls:
 
     def enter(self, call: ToolCall) -> None:
         """Note that the tool is being entered. `call` has the arguments that it really gets."""
-        self._slots[call.id] = Slot(call, started=True)
+        before = self._announced.get(call.id) or Slot(call)
+        self._slots[call.id] = _started(before, before.call if before.runs else call)
+        self._outputs.pop(call.id, None)
         self.any_begun = True
 
-    def note_output(self, call: ToolCall, text: str) -> None:
+    def note_output(self, call: ToolCall, text: str, status: Status) -> None:
         """Keep what the tool itself said, to tell later whether a middleware has edited it."""
-        self._outputs[call.id] = text
+        self._outputs[call.id] = text, status
 
-    def end(self, call: ToolCall, result: Message) -> None:
-        entered = self._slots.get(call.id)
-        self._slots[call.id] = Slot(entered.call if entered else call, entered is not None, result)
+    def end(self, before: Slot, result: Message) -> None:
+        slot = self._slots.get(call_id := before.call.id, before)
+        _, status = self._outputs.get(call_id) or ("", "unknown" if slot.started else "not_run")
+        self._slots[call_id] = structs.replace(slot, result=result, allowed=None, status=status)
         self.any_begun = True
 
     def was_entered(self, call: ToolCall) -> bool:
         return call.id in self._slots
 
-    def has_ended(self, call: ToolCall) -> bool:
-        slot = self._slots.get(call.id)
-        return slot is not None and slot.result is not None
+    def has_ended(self, slot: Slot) -> bool:
+        """Whether the machine has given the call its result, in this transition or before a pause."""
+        return self._slots.get(slot.call.id, slot).status is not None
 
     def with_results(self, run: Run) -> Run:
         """`run` with the calls that have started or ended. A result that it has already stays."""
@@ -68,7 +74,7 @@ class ToolCalls:
         if not (announced := self._announced):
             return run
         batch = [
-            Slot(announced[slot.call.id], started=True)
+            _started(announced[slot.call.id], announced[slot.call.id].call)
             if slot.is_open and slot.call.id in announced
             else slot
             for slot in run.batch
@@ -81,6 +87,10 @@ class ToolCalls:
     def end_transition(self) -> None:
         if self.any_begun:
             self._slots, self._outputs, self.any_begun = {}, {}, False
+
+
+def _started(slot: Slot, call: ToolCall) -> Slot:
+    return structs.replace(slot, call=call, started=True, allowed=None)
 
 
 def valid_arguments(call: ToolCall, tools: ToolRegistry, request: Request | None) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from ..machine.table import State
 from ..middleware import Next, Step
 from ..values.message import Message
 from ..values.run import Run
+from ..values.story import FROM_MIDDLEWARE
 from .asking import ask
-from .dispatching import run_open_calls
+from .dispatching import report_decisions, run_open_calls
 from .scope import scope_of
 
 EMPTY_REMINDER = "Your reply was empty. Call a tool, or give your answer."
@@ -28,7 +29,7 @@ async def assemble(step: Step) -> Run:
     """Append the feedback from the last turn, and set the request."""
     run, messages = step.run, step.run.messages
     if run.feedback:
-        messages = messages.plus(*(Message("user", text) for text in run.feedback))
+        messages = messages.plus(*(Message("user", text, story=FROM_MIDDLEWARE) for text in run.feedback))
     request = scope_of(step).program.request(messages)
     return run.replace(messages=messages, request=request, reply=None, proposal=None, feedback=())
 
@@ -76,7 +77,7 @@ async def check_controls(step: Step) -> Run:
 
 async def resume(step: Step) -> Run:
     """Lift the pause. The table then leads back to the state that the run left."""
-    return step.run.replace(paused=False, detail=None)
+    return report_decisions(step).replace(paused=False, detail=None)
 
 
 async def go_on(step: Step) -> Run:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..values.errors import ToolError
+from ..values.errors import CallWaits, ToolError
+from ..values.message import Message
+from ..values.run import Run
+from ..values.story import FROM_MODEL
 from .context import Context
 from .text import Output
 from .tool import Tool
@@ -16,12 +19,12 @@ if TYPE_CHECKING:
 class SubAgent(Tool[..., Any]):
     """The tool that `Agent.as_tool` makes. It runs `agent` on a task, under the calling run."""
 
-    def __init__(self, agent: Agent, name: str, description: str) -> None:
-        self.agent = agent
+    def __init__(self, agent: Agent, name: str, description: str, pauses: bool = False) -> None:
+        self.agent, self.pauses = agent, pauses
         super().__init__(self._delegate, name=name, description=description)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SubAgent, (self.agent, self.name, self.schema.description)
+        return SubAgent, (self.agent, self.name, self.schema.description, self.pauses)
 
     async def _delegate(self, context: Context[Any], task: str) -> str:
         """Run the agent.
@@ -31,18 +34,32 @@ class SubAgent(Tool[..., Any]):
         """
         if not task.strip():
             raise ToolError("Not run: the task is empty.")
-        run = await self.agent.arun(task, parent=context)
+        run = self._left_off(context)
+        if run is None or not run.finished:
+            goal = run or Message("user", task, story=FROM_MODEL)
+            run = await self.agent.arun(goal, parent=context)
         if run.state == "done":
             return run.answer or ""
+        if run.state == "paused" and self.pauses and context.run.batch:
+            raise CallWaits
         if run.pending:
             names = ", ".join(call.name for call in run.pending)
             raise ToolError(
-                f"{self.name} stopped: {names} needs an approval that it cannot wait for."
+                f"{self.name} stopped: {names} needs an approval that it cannot wait for. "
+                "It could if it were made a tool with pauses=True."
             )
         best = f" Its best answer so far: {run.answer}" if run.answer else ""
         raise ToolError(
             f"{self.name} did not finish ({run.reason or run.state}). {run.detail}{best}"
         )
+
+    def _left_off(self, context: Context[Any]) -> Run | None:
+        """The run that this call had begun before a pause or a crash."""
+        for slot in context.run.batch if self.pauses else ():
+            if slot.call.id == context.call.id:
+                run: Run | None = slot.sub_run_under_way
+                return run
+        return None
 
     async def _run(self, arguments: dict[str, Any], context: Context[Any]) -> Output:
         """Unlike a function's exception, a bug in the agent's middleware or model propagates."""

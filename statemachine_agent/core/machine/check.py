@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import attrs
 
+from ..limits.bounds import Bound
 from ..limits.step_limit import STEP_LIMIT
 from . import graph
+from .outlining import outline_of
 from .program import Program
 from .table import Table
 
@@ -45,7 +47,7 @@ class CheckResult:
 
 
 def check(agent: Agent) -> CheckResult:
-    """Find unreachable states, dead ends, and cycles that nothing limits.
+    """Find unreachable states, dead ends, and cycles that nothing limits, in sub-agents too.
 
     No model, tool or condition is called, so every edge is taken as possible.
 
@@ -69,8 +71,12 @@ def check(agent: Agent) -> CheckResult:
     all_count = all(hasattr(model, "count_tokens") for model in agent.models())
     if has_budget and not all_count:
         notes.append("a model has no count_tokens, so the budget rests on an estimate of its input")
-    findings = (*_stranded_states(program.table), *_unlimited_cycles(program))
-    return CheckResult(findings, limits, "; ".join(parts), tuple(notes))
+    findings = [*_stranded_states(program.table), *_unlimited_cycles(program, program.bounds)]
+    for name, below, in_force in _sub_agents(program, program.bounds):
+        notes.append(f"sub-agent {name}: {outline_of(below).run_limits}, each time that it is run")
+        found = (*_stranded_states(below.table), *_unlimited_cycles(below, in_force))
+        findings += [f"sub-agent {name}: {finding}" for finding in found]
+    return CheckResult(tuple(findings), limits, "; ".join(parts), tuple(notes))
 
 
 def _stranded_states(table: Table) -> Iterator[str]:
@@ -89,8 +95,25 @@ def _stranded_states(table: Table) -> Iterator[str]:
             yield f"dead end: no way leads from {name} to done"
 
 
-def _unlimited_cycles(program: Program) -> Iterator[str]:
-    for cycle, missing in graph.unlimited_cycles(program.table, program.bounds):
+def _sub_agents(
+    program: Program, in_force: Mapping[str, Bound], within: str = ""
+) -> Iterator[tuple[str, Program, Mapping[str, Bound]]]:
+    """Each sub-agent at any depth, with the bounds that hold for it: its own and those above.
+
+    A run's turns are its own, so a limit on turns does not reach down.
+    """
+    for branch in program.branches:
+        above = {q: bound for q, bound in in_force.items() if q in ("tokens", "dollars", "seconds")}
+        if program.transitions[branch.state].state.runs_tools and "tool_seconds" in program.bounds:
+            above["seconds"] = program.bounds["tool_seconds"]
+        below = program.handing_down(branch.agent, branch.pauses).program
+        name, bounds = f"{within}{branch.name}", {**above, **below.bounds}
+        yield name, below, bounds
+        yield from _sub_agents(below, bounds, f"{name} / ")
+
+
+def _unlimited_cycles(program: Program, bounds: Mapping[str, Bound]) -> Iterator[str]:
+    for cycle, missing in graph.unlimited_cycles(program.table, bounds):
         yield (
             f"unlimited cycle: {' -> '.join([*cycle, cycle[0]])}; add a limit on "
             f"{missing} (until then, it is halted after {STEP_LIMIT} transitions)"

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 
 from ..middleware import Step
 from ..settings import choices
+from ..values.model import Model
 from ..values.run import RESTING, Run
 from .table import LOOP, Edge, State, Table, answered, no_answer
+
+if TYPE_CHECKING:
+    from ..agent import Agent
 
 
 @attrs.frozen(kw_only=True)
@@ -32,6 +37,8 @@ class Machine:
         asks: bool = False,
         halts: Iterable[str] = (),
         start: bool = False,
+        models: Iterable[Model] = (),
+        agents: Mapping[str, Agent] | None = None,
     ) -> Machine:
         """Add a working state. Lead runs into and out of it with `add_edge` or `redirect`.
 
@@ -41,6 +48,10 @@ class Machine:
             asks: Whether `work` calls `step.ask`.
             halts: The reasons that `work` can halt the run with.
             start: Whether runs begin in this state.
+            models: The models that `work` may call besides the agent's, so that a budget in
+                dollars can check their prices as the agent is built.
+            agents: The agents that `work` may run with `parent=step`, by name, so that `check` and
+                diagrams cover them.
 
         Returns:
             A machine that also has this state.
@@ -58,7 +69,12 @@ class Machine:
         if not iscoroutinefunction(work):
             raise TypeError(f"state {name!r}: its work must be an `async def` that takes the step")
         reasons = (halts,) if isinstance(halts, str) else tuple(sorted(halts))
-        state = State(name, work, asks, reasons)
+        if not isinstance(agents or {}, Mapping):
+            raise TypeError(f"state {name!r}: agents go by name, as in agents={{'worker': worker}}")
+        others = tuple(models) if isinstance(models, Iterable) else (None,)
+        if not all(isinstance(each, Model) for each in others):
+            raise TypeError(f"state {name!r}: models= takes a list of models, not {models!r}")
+        state = State(name, work, asks, reasons, cast(Any, others), tuple((agents or {}).items()))
         return attrs.evolve(
             self, _states=(state, *self._states) if start else (*self._states, state)
         )

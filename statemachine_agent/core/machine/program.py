@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import attrs
 
@@ -16,11 +18,15 @@ from ..middleware import Middleware, SharedBudget
 from ..values.log import Log
 from ..values.message import Message
 from ..values.model import Request
+from ..values.outline import Outline
 from ..values.run import Run
 from . import graph
 from .declarations import flatten, halts_of, has_hook, last_turn_halts, wraps
 from .router import Router
 from .table import State, Table
+
+if TYPE_CHECKING:
+    from ..agent import Agent
 
 
 @attrs.frozen
@@ -37,9 +43,16 @@ class Transition:
     halts: tuple[str, ...]
     """Every reason that a run can halt with here, apart from a stop and the step limit."""
 
-    @property
-    def pausing(self) -> list[Middleware]:
-        return [each for each in self.wrapping if each.pauses]
+
+@attrs.frozen
+class Branch:
+    """A sub-agent: a tool that is an agent, or an agent that a custom state declares."""
+
+    name: str
+    state: str
+    """The state whose work runs it."""
+    agent: Agent
+    pauses: bool
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -50,6 +63,9 @@ class Program:
     transitions: Mapping[str, Transition]
     """By the name of the working state, in the order of the table."""
     router: Router
+    model_name: str
+    middleware: tuple[Middleware, ...]
+    """The middleware as they were given."""
     stack: tuple[Middleware, ...]
     """The middleware, outermost first, each followed by its parts."""
     bounds: Mapping[str, Bound]
@@ -64,22 +80,39 @@ class Program:
     tools: ToolRegistry
     middleware_tools: tuple[Tool[..., object], ...]
     """Those of `tools` that a middleware brought."""
-    handed_down: tuple[Middleware, ...]
-    """What the middleware add to the stack of each sub-agent."""
+    branches: tuple[Branch, ...]
+    handed_down: Mapping[bool, tuple[Middleware, ...]]
+    """What the middleware add to the stack of a sub-agent, by whether that can pause."""
     prompt: str
     """The system prompt, with the middleware's instructions after it."""
     max_tokens: int
     may_redact: bool
     """Whether a middleware that is not built in goes around model calls."""
+    outlines: list[Outline] = attrs.Factory(list)
+    """Holds the outline once `outline_of` has made it."""
+    _extended: WeakKeyDictionary[Agent, dict[bool, Agent]] = attrs.Factory(WeakKeyDictionary)
 
     @property
     def first_state(self) -> str:
         return self.table.states[0].name
 
-    @property
-    def sub_agents(self) -> list[SubAgent]:
-        """The tools that are agents."""
-        return [each for each in self.tools if isinstance(each, SubAgent)]
+    def handing_down(self, agent: Agent, pauses: bool) -> Agent:
+        """`agent` as it runs under this program: with the middleware that reach into sub-agents."""
+        if not (more := self.handed_down[pauses]):
+            return agent
+        if pauses not in (made := self._extended.setdefault(agent, {})):
+            made[pauses] = agent.replace(middleware=[*agent.middleware, *more])
+        return made[pauses]
+
+    def can_go_on_with(self, tool_name: str) -> bool:
+        """Whether a call that a pause or a crash cut short may be entered again."""
+        tool = self.tools.get(tool_name)
+        return tool is not None and (tool.repeatable or self.pauses_for(tool_name))
+
+    def pauses_for(self, tool_name: str) -> bool:
+        """Whether the tool is a sub-agent that can pause."""
+        tool = self.tools.get(tool_name)
+        return isinstance(tool, SubAgent) and tool.pauses
 
     def request(self, messages: Log[Message]) -> Request:
         """The request for these messages, before any middleware has edited it."""
@@ -112,7 +145,7 @@ class Program:
 
 
 def compile_program(
-    table: Table, middleware: Iterable[Middleware], tools: Tools, system: str, max_tokens: int
+    table: Table, model_name: str, middleware: tuple[Middleware, ...], tools: Tools, system: str, max_tokens: int
 ) -> Program:
     """Raises `TypeError` or `ValueError` for a tool or a middleware that could not work."""
     stack = tuple(flatten(middleware, table))
@@ -130,6 +163,8 @@ def compile_program(
             for state in table.states
         },
         router=Router(table),
+        model_name=model_name,
+        middleware=middleware,
         stack=stack,
         bounds=bounds,
         shared_budgets=shared_budgets,
@@ -139,11 +174,25 @@ def compile_program(
         last_turn_halts=frozenset(reason for each in stack for reason in last_turn_halts(each)),
         tools=FixedTools(own_tools),
         middleware_tools=middleware_tools,
-        handed_down=tuple(filter(None, (each.for_sub_agents() for each in stack))),
+        branches=(branches := tuple(_branches(table, own_tools))),
+        handed_down={
+            False: tuple(filter(None, (each.for_sub_agents() for each in stack))),
+            True: tuple(filter(None, (each.for_pausing_sub_agents() for each in stack)))
+            if any(branch.pauses for branch in branches)
+            else (),
+        },
         prompt="\n\n".join(filter(None, (system, *(each.instructions for each in stack)))),
         max_tokens=max_tokens,
         may_redact=not all(map(_is_built_in, (each.wrap_model for each in stack))),
     )
+
+
+def _branches(table: Table, tools: ToolRegistry) -> Iterator[Branch]:
+    for state in table.states:
+        for tool in tools if state.runs_tools else ():
+            if isinstance(tool, SubAgent):
+                yield Branch(tool.name, state.name, tool.agent, tool.pauses)
+        yield from (Branch(name, state.name, agent, False) for name, agent in state.agents)
 
 
 def _is_built_in(hook: object) -> bool:

@@ -15,10 +15,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import attrs
 
 from ..middleware import Step
+from ..values.model import Model
 from ..values.run import RESTING, Run
 
 Condition = Callable[[Run], object]
@@ -35,6 +37,10 @@ class State:
     """Whether its work calls a model."""
     halts: tuple[str, ...] = ()
     """The reasons that its work can halt a run with."""
+    models: tuple[Model, ...] = ()
+    """Models that its work may call instead of the agent's."""
+    agents: tuple[tuple[str, Any], ...] = ()
+    """The agents that its work may run, each with its name."""
     builds_request: bool = False
     counts_turn: bool = False
     """Whether it sends the request, and adds the reply to the history as a new turn."""

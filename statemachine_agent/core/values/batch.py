@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
 from .arguments import decode_arguments
 from .message import Message, ToolCall
 from .model import Reply
+from .story import Decision, Status, Story, SubRuns
 
 UNKNOWN = "Outcome unknown: {}. The call may have run; check before you repeat it."
 # A replay recognises the next three in saved runs by their wording, so that must not change.
@@ -21,7 +23,7 @@ _UNUSABLE = {
 }
 
 
-class Slot(Struct, frozen=True):
+class Slot(Struct, frozen=True, repr_omit_defaults=True):
     """One call of the newest reply, and how far it has got. `Run.batch` has one for each call."""
 
     call: ToolCall
@@ -33,7 +35,31 @@ class Slot(Struct, frozen=True):
     pending: bool = False
     """Whether it waits for a person's decision."""
     allowed: ToolCall | None = None
-    """The call as a person allowed it, if one did."""
+    """The call as a person allowed it, if one did, until it starts."""
+    decision: Decision | None = None
+    """What was decided about it, if anything."""
+    pending_id: str = ""
+    """The id that it has, or had, in `Run.pending`."""
+    status: Status | None = None
+    """How its tool ended, once the machine has given the call its result."""
+    runs: SubRuns | None = None
+    """The runs of the sub-agents that it has started."""
+    is_reported: bool = False
+    """Whether observers have been told of `decision`."""
+
+    @property
+    def outcome(self) -> Status:
+        """How its tool has ended so far: "ok", "failed", "unknown" or "not_run"."""
+        if self.status or not self.started:
+            return self.status or "not_run"
+        if self.result is None:
+            return "unknown"
+        return "failed" if self.result.is_error else "ok"
+
+    @property
+    def sub_run_under_way(self) -> Any:
+        """The `Run` of the sub-agent that the call has started, until it has its result; or None."""
+        return self.runs.last if self.runs and self.result is None else None
 
     @property
     def is_open(self) -> bool:
@@ -56,15 +82,35 @@ def open_batch(reply: Reply, position: int) -> tuple[Slot, ...]:
     return tuple(slots)
 
 
-def close_batch(batch: Iterable[Slot], cause: str) -> list[Message]:
-    """The results in call order. A call that has none gets an error that gives `cause`."""
-    return [
-        slot.result
-        or slot.call.result(
+def close_batch(batch: Iterable[Slot], asked: Iterable[ToolCall], cause: str) -> list[Message]:
+    """The results in call order, with their stories. A call that has none gets an error.
+
+    `asked` has the calls as the model wrote them, and `cause` says why one has no result.
+    """
+    results = []
+    for slot, call in zip(batch, asked, strict=False):
+        result = slot.result or slot.call.result(
             UNKNOWN.format(cause) if slot.started else f"Not run: {cause}.", is_error=True
         )
-        for slot in batch
-    ]
+        story = _story(slot, call, result)
+        results.append(result if story is result.story else result.replace(story=story))
+    return results
+
+
+def _story(slot: Slot, asked: ToolCall, result: Message) -> Story | None:
+    """None for the usual call, which ran as it was written and ended as its result reads."""
+    status, is_changed = slot.outcome, slot.call is not asked and slot.call != asked
+    reads_true = status == ("failed" if result.is_error else "ok")
+    if reads_true and not (is_changed or slot.decision or slot.pending_id or slot.runs):
+        return None
+    return Story(
+        status=status,
+        name=slot.call.name if is_changed else None,
+        arguments=slot.call.arguments if is_changed else None,
+        decision=slot.decision,
+        pending_id=slot.pending_id,
+        runs=slot.runs,
+    )
 
 
 Closed = tuple[tuple[str, ...], tuple[str, ...], tuple[ToolCall, ...]]
@@ -73,14 +119,14 @@ NOTHING_CLOSED: Closed = (), (), ()
 
 
 def summarize_batch(
-    batch: Iterable[Slot], asked: Iterable[ToolCall], outputs: Mapping[str, str]
+    batch: Iterable[Slot], asked: Iterable[ToolCall], outputs: Mapping[str, tuple[str, Status]]
 ) -> Closed:
     """Compare a batch with the calls as the model `asked` for them, and with the tools' outputs."""
     unrun, edited, rewritten = [], [], []
     for slot, call in zip(batch, asked, strict=False):
         if not slot.started:
             unrun.append(call.id)
-        elif not slot.result or slot.result.content != outputs.get(call.id):
+        elif not slot.result or (slot.result.content, slot.status) != outputs.get(call.id):
             edited.append(call.id)
         if slot.call is not call and slot.call != call:
             rewritten.append(slot.call)
@@ -106,8 +152,11 @@ def close_history(history: Iterable[Message]) -> list[Message]:
                 f"history[{index}] is a result for {message.tool_call_id!r}, but no such call "
                 "is waiting before it; keep a call and its result together"
             )
-    cause = "an earlier run ended without this call's result"
-    return [each for message, slots in entries for each in (message, *close_batch(slots, cause))]
+    cause, closed = "an earlier run ended without this call's result", []
+    for message, slots in entries:
+        closed.append(message)
+        closed += [slot.result or close_batch([slot], [slot.call], cause)[0] for slot in slots]
+    return closed
 
 
 def _with_unique_ids(calls: Sequence[ToolCall], position: int) -> Iterable[ToolCall]:

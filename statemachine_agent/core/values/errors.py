@@ -39,6 +39,13 @@ class LimitReached(Halt):
         self._is_checked = True
 
 
+class CallWaits(BaseException):
+    """A call cannot end until its run has paused and gone on. The engine catches this.
+
+    Like a cancellation it is no `Exception`, so that it passes a `wrap_tool` that catches those.
+    """
+
+
 class ToolError(Exception):
     """A tool call failed, and the model is sent this message as its result.
 

@@ -10,6 +10,7 @@ import attrs
 from .message import Message, ToolCall
 from .model import Reply, Request, Usage
 from .run import Run
+from .story import Decision
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -76,6 +77,16 @@ class ModelCallEnded(Event):
     """What the run was charged for the attempt."""
     seconds: float
     """How long the attempt took."""
+
+
+@attrs.frozen(slots=False)
+class CallDecided(Event):
+    """A call was allowed, edited, denied or answered. This comes as the run goes on with it."""
+
+    call: ToolCall
+    """The call, with any edit."""
+    decision: Decision
+    """The verdict, who gave it, and when."""
 
 
 @attrs.frozen(slots=False)

@@ -6,10 +6,54 @@ quicker to build than frozen attrs classes.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec import Struct
 
 from .message import ToolCall
 from .model import Reply, Stop, Usage
+from .story import SubRuns
+
+
+class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One request to one model. Each retry and each fallback is another."""
+
+    model: str
+    """The model's name."""
+    usage: Usage
+    """What the run was charged for it, with the service tier if one was reported."""
+    seconds: float
+    """How long it took."""
+    error: str | None = None
+    """Why it gave no reply, if it gave none."""
+
+
+class Gauge(Struct, frozen=True):
+    """The size of the last call to one model, from which the next call's size is forecast."""
+
+    messages: int = 0
+    """How many messages the request held; or 0, if they were not the start of the history."""
+    preamble: int = 0
+    """The estimated tokens of its system prompt and tools."""
+    estimate: int = 0
+    """The estimated tokens of the whole request."""
+    input_tokens: int = 0
+    """Its real size."""
+    output_tokens: int = 0
+    """The real size of its reply."""
+
+
+class Checkpoint(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What `Run.fork` needs of a run between two turns, and the hop and the transcript lack."""
+
+    usage: Usage
+    gauges: Mapping[str, Gauge]
+    notes: Mapping[str, Any]
+    feedback: tuple[str, ...] = ()
+    empty_replies: int = 0
+    kept: tuple[str, ...] = ()
+    """Only in a saved run: the notes that are left out, being as at the checkpoint before."""
 
 
 class Exchange(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -48,6 +92,10 @@ class Exchange(Struct, frozen=True, omit_defaults=True, gc=False):
     """The message of the `ModelError`, or of the halt in `halt`."""
     halt: str = ""
     """The reason, if the run was halted inside `wrap_model` after a model had answered."""
+    attempts: tuple[Attempt, ...] = ()
+    """Each request that was sent for it, in the order in which they ended."""
+    asked: int = 0
+    """For `step.ask`, a checksum of the request's text, by which a replay tells calls apart."""
 
 
 class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -75,3 +123,15 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     """The ids of the tool calls that ran, but whose result is not what their tool returned."""
     rewritten: tuple[ToolCall, ...] = ()
     """The tool calls that were changed after the model wrote them, in their final form."""
+    reason: str | None = None
+    """Why the run halted, if `dest` is "halted". It is None in a run that was saved in format 1."""
+    detail: str | None = None
+    """The same as a sentence."""
+    waits: bool = False
+    """Whether it paused because a sub-agent waits, and not for a middleware of its own."""
+    runs: SubRuns | None = None
+    """The runs of the sub-agents that a custom state or a middleware ran in it."""
+    checkpoint: Checkpoint | None = None
+    """If it leads into the next turn, what `Run.fork` needs to go on from here."""
+    first_notes: Mapping[str, Any] | None = None
+    """On a run's first hop, any notes that the run began with."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -14,7 +14,10 @@ from .batch import DENIED, Slot, close_history, open_batch
 from .log import Log
 from .message import Message, ToolCall, unpickle
 from .model import Reply, Request, Usage, as_messages
+from .outline import Outline
+from .path import Gauge as Gauge
 from .path import Hop
+from .story import Decision, Status
 
 RESTING = ("done", "halted", "paused")
 """The states in which a run comes back to its caller. All others are working states."""
@@ -22,21 +25,8 @@ RESTING = ("done", "halted", "paused")
 GO_ON = "You were stopped, and may now go on with the task."
 _DUE_HALT = "statemachine_agent.wrap_up"
 """The note that `halt_after_turn` writes. Saved runs have it under this name."""
-
-
-class Gauge(Struct, frozen=True):
-    """The size of the last call to one model, from which the next call's size is forecast."""
-
-    messages: int = 0
-    """How many messages the request held; or 0, if they were not the start of the history."""
-    preamble: int = 0
-    """The estimated tokens of its system prompt and tools."""
-    estimate: int = 0
-    """The estimated tokens of the whole request."""
-    input_tokens: int = 0
-    """Its real size."""
-    output_tokens: int = 0
-    """The real size of its reply."""
+_LASTING = "statemachine_agent.lasting"
+"""The note that lists the keys of the notes which last a conversation."""
 
 
 # It has no slots, so that `replace`, which runs about ten times a turn, is one copy of a dict.
@@ -103,6 +93,10 @@ class Run:
     """Whether a middleware has paused it."""
     paused_at: str | None = None
     """The working state that it last paused in, and goes back to."""
+    forked_from: tuple[str, int] | None = None
+    """For a fork, the id of the run that it came from, and the turn."""
+    outline: Outline | None = attrs.field(default=None, eq=False)
+    """The states and limits of the agent that last advanced it, so that it can be drawn."""
 
     @property
     def goal(self) -> str:
@@ -126,8 +120,20 @@ class Run:
 
     @property
     def pending(self) -> list[ToolCall]:
-        """The calls that wait for `allow`, `deny` or `answer_call`."""
-        return [slot.call for slot in self.batch if slot.pending]
+        """The calls that wait for `allow`, `deny` or `answer_call`, those of sub-agents too.
+
+        In a paused run, an id that any other call has had gets a suffix, as in "call_0@2". So a
+        decision that is sent twice cannot reach a later call. The transcript keeps the model's ids.
+        """
+        from .calls import pending_slots, with_pending_ids
+
+        slots = pending_slots(with_pending_ids(self))
+        return [slot.call.replace(id=slot.pending_id or slot.call.id) for slot in slots]
+
+    @property
+    def first_notes(self) -> Mapping[str, Any]:
+        """The notes that it began with, such as those from earlier in its conversation."""
+        return (self.path[0].first_notes or {}) if self.path else self.notes
 
     @property
     def halted_in(self) -> str | None:
@@ -150,6 +156,40 @@ class Run:
         return self.turns + (self.reply is None)
 
     __setstate__ = unpickle
+
+    def calls(self, *, history: bool = False) -> list[CallRecord]:
+        """Find out what really ran.
+
+        Args:
+            history: Whether to begin with the calls of the messages before the goal.
+
+        Returns:
+            Every call in order, each followed by those of any sub-agent that it ran. The calls of
+            the open batch come last, and may have no result yet.
+        """
+        from .calls import records, with_pending_ids
+
+        return list(records(with_pending_ids(self), 0 if history else self.goal_index))
+
+    def fork(self, turn: int) -> Run:
+        """Go back to a turn, to try another prompt, model or tool result. This run is untouched.
+
+        Run the fork with any agent. To try another result of that turn, use `answer_call` first.
+        What its tools did after that turn is not undone.
+
+        Args:
+            turn: The last turn to keep. With 0, only the history and the goal are kept.
+
+        Returns:
+            A new run, as this one stood after that turn, with its totals and notes. If this run
+            finished in that turn, the fork stands just before that. Its `forked_from` is set.
+
+        Raises:
+            ValueError: There is no such turn, or the run was saved in format 1 and lacks its notes.
+        """
+        from .forks import fork
+
+        return fork(self, turn)
 
     def replace(self, **changes: Any) -> Run:
         """Make a changed copy. For an outcome, an answer or a call, prefer the methods below.
@@ -284,12 +324,13 @@ class Run:
         """
         return self.tell(feedback).replace(proposal=None)
 
-    def with_note(self, key: str, value: object) -> Run:
+    def with_note(self, key: str, value: object, *, lasting: bool = False) -> Run:
         """Keep a value in `notes`, where it is saved with the run.
 
         Args:
             key: Its name. Names that start with "statemachine_agent." are taken.
             value: Any JSON value. It is kept as a load would give it, so a tuple becomes a list.
+            lasting: Whether the next run of the conversation begins with this note.
 
         Returns:
             The changed run.
@@ -301,7 +342,23 @@ class Run:
             value = json.loads(json.dumps(value, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise TypeError(f"note {key!r} must be JSON, to be saved: {error}") from None
-        return self.replace(notes={**self.notes, key: value})
+        notes = {**self.notes, key: value}
+        if lasting and key not in (keys := notes.get(_LASTING, [])):
+            notes[_LASTING] = [*keys, key]
+        return self.replace(notes=notes)
+
+    def with_notes_of(self, earlier: Run) -> Run:
+        """Begin with the lasting notes of the run before. A `Conversation` does this by itself.
+
+        Args:
+            earlier: The run whose `messages` are this one's whole history.
+
+        Returns:
+            The changed run.
+        """
+        keys = [_LASTING, *earlier.notes.get(_LASTING, ())]
+        lasting = {key: earlier.notes[key] for key in keys if key in earlier.notes}
+        return self.replace(notes={**lasting, **self.notes})
 
     def with_reply(self, reply: Reply) -> Run:
         """Count a turn, append a reply to the history, and open a slot for each of its calls.
@@ -330,23 +387,38 @@ class Run:
             feedback=(*self.feedback, reply.feedback) if reply.feedback else self.feedback,
         )
 
-    def answer_call(self, call_id: str, content: str, *, is_error: bool = False) -> Run:
+    def answer_call(self, call_id: str, content: str, by: str = "", *, is_error: bool = False) -> Run:
         """Give a call its result, so that its tool does not run; or rewrite the result it has.
 
         Args:
-            call_id: The id of a call in `batch`, such as a pending one.
+            call_id: The id of a call in `pending`, or of any in `batch`. In a new fork, it may also
+                be that of a call of its last turn.
             content: What the model is told.
+            by: Who has answered a pending call, for the record.
             is_error: Whether the model is told that the call failed.
 
         Returns:
             The changed run.
 
         Raises:
-            ValueError: `batch` has no such call.
+            ValueError: There is no such call, or the run is paused and it has been decided.
         """
+        from .forks import with_other_result
+
+        def answered(slot: Slot) -> Slot:
+            return _given(slot, content, is_error, Decision("answered", by))
+
+        if forked := with_other_result(self, call_id, content, is_error, by):
+            return forked
+        own = next((slot for slot in self.batch if slot.call.id == call_id), None)
+        if self.state == "paused":
+            is_stale = own is None or own.pending or own.decision or own.started
+            if is_stale or any(call.id == call_id for call in self.pending):
+                return self._decided(call_id, answered)
+        elif any(slot.pending and call_id in (slot.call.id, slot.pending_id) for slot in self.batch):
+            return self._decided(call_id, answered)
         slot = self._slot(call_id)
-        result = slot.call.result(content, is_error=is_error)
-        return self._swap(slot, Slot(slot.call, slot.started, result))
+        return self._swap(slot, _given(slot, content, is_error, slot.decision))
 
     def edit_call(self, call_id: str, arguments: dict[str, Any]) -> Run:
         """Have a call run with other arguments. The history keeps those that the model wrote.
@@ -377,52 +449,57 @@ class Run:
             ValueError: `batch` has no such call.
         """
         slot = self._slot(call_id)
-        return self._swap(slot, Slot(slot.call, pending=True))
+        return self._swap(slot, Slot(slot.call, pending=True, pending_id=slot.pending_id if slot.pending else ""))
 
-    def allow(self, call_id: str, arguments: dict[str, Any] | None = None) -> Run:
+    def allow(self, call_id: str, arguments: dict[str, Any] | None = None, by: str = "") -> Run:
         """Let a pending call run.
 
         Args:
             call_id: The id of a call in `pending`.
             arguments: Arguments to run it with in place of its own. They are validated too.
+            by: Who has decided, for the record.
 
         Returns:
             The run to go on with, once every pending call is decided.
 
         Raises:
-            ValueError: That call is not pending.
+            ValueError: That call is not pending, as when it has been decided already.
         """
-        slot = self._pending(call_id)
         if arguments is not None and not isinstance(arguments, dict):
             raise TypeError(f"a call's arguments are a dict, not {type(arguments).__name__}")
-        call = slot.call if arguments is None else slot.call.replace(arguments=arguments)
-        return self._swap(slot, Slot(call, allowed=call))
 
-    def deny(self, call_id: str, reason: str = "") -> Run:
+        def allowed(slot: Slot) -> Slot:
+            call = slot.call if arguments is None else slot.call.replace(arguments=arguments)
+            decision = Decision("allowed" if call == slot.call else "edited", by)
+            return Slot(call, allowed=call, decision=decision, pending_id=slot.pending_id)
+
+        return self._decided(call_id, allowed)
+
+    def deny(self, call_id: str, reason: str = "", by: str = "") -> Run:
         """Refuse a pending call. The model gets an error result.
 
         Args:
             call_id: The id of a call in `pending`.
             reason: What to tell the model about why.
+            by: Who has decided, for the record.
 
         Returns:
             The run to go on with, once every pending call is decided.
 
         Raises:
-            ValueError: That call is not pending.
+            ValueError: That call is not pending, as when it has been decided already.
         """
-        self._pending(call_id)
-        return self.answer_call(call_id, f"{DENIED} {reason}".strip(), is_error=True)
+        refusal = f"{DENIED} {reason}".strip()
+        return self._decided(call_id, lambda s: _given(s, refusal, True, Decision("denied", by)))
 
-    def _pending(self, call_id: str) -> Slot:
-        if call_id not in (ids := [call.id for call in self.pending]):
-            waiting = f"those that are: {', '.join(ids)}" if ids else "none is"
-            raise ValueError(f"no call {call_id!r} of run {self.id} is pending; {waiting}")
-        return self._slot(call_id)
+    def _decided(self, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
+        from .calls import decided
+
+        return decided(self, call_id, decide)
 
     def _slot(self, call_id: str) -> Slot:
         for slot in self.batch:
-            if slot.call.id == call_id:
+            if call_id in (slot.call.id, slot.pending_id or None):
                 return slot
         ids = [slot.call.id for slot in self.batch]
         raise ValueError(f"no call {call_id!r} is in the open batch, which holds {ids}")
@@ -467,6 +544,36 @@ class Run:
         answer = "" if self.answer is None else f" answer={self.answer[:80]!r}"
         totals = f"turns={self.turns} tokens={self.usage.total_tokens}"
         return f"<Run {self.id} {self.state}{reason} {totals}{answer}>"
+
+
+@attrs.frozen
+class CallRecord:
+    """One call, and what became of it. `Run.calls` gives these."""
+
+    call: ToolCall
+    """The call as it ran, or last stood, with any edit that a person or a middleware made."""
+    result: Message | None
+    """Its result, as the history keeps it; or None, if it has none yet."""
+    status: Status
+    """How its tool ended: "ok", "failed", "unknown" if it was cut short, or "not_run"."""
+    decision: Decision | None
+    """What was decided about it, if anything."""
+    depth: int
+    """0 for the run's own calls, 1 for those of its sub-agents, and so on."""
+    run: Run | None
+    """The run of the sub-agent that it started, if it started one."""
+    id: str
+    """The id that it has or had in `Run.pending`; or else the model's."""
+
+
+def _given(slot: Slot, content: str, is_error: bool, decision: Decision | None) -> Slot:
+    """The slot with a result that is not its tool's. How that tool had ended stays on record."""
+    result, status = slot.call.result(content, is_error=is_error), slot.status
+    if slot.started and slot.result:
+        status = slot.outcome
+    return structs.replace(
+        slot, result=result, pending=False, allowed=None, decision=decision, status=status
+    )
 
 
 def new_run(goal: str | Message, history: Iterable[Message]) -> Run:

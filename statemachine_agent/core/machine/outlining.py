@@ -1,0 +1,69 @@
+"""From a program to its `Outline`, which diagrams are drawn from and a run keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from ..limits.step_limit import STEP_LIMIT
+from ..middleware import Middleware
+from ..values.outline import Outline, StateOutline
+from . import graph
+from .program import Program
+
+
+def outline_of(program: Program) -> Outline:
+    if not program.outlines:
+        program.outlines.append(_outline(program))
+    return program.outlines[0]
+
+
+def _outline(program: Program) -> Outline:
+    labels = dict(_labels(program.middleware))
+    return Outline(
+        states={name: _state(program, name, labels) for name in program.transitions},
+        edges=tuple((edge.source, edge.dest, edge.label) for edge in program.table.edges),
+        back_edges=tuple(map(graph.back_edge, graph.cycles(program.table))),
+        limits={name: bound.limit for name, bound in program.bounds.items()},
+        settings={name: str(bound) for name, bound in program.bounds.items()},
+        model=program.model_name,
+    )
+
+
+def _state(program: Program, name: str, labels: dict[int, str]) -> StateOutline:
+    transition = program.transitions[name]
+    pauses = [labels[id(each)] for each in transition.wrapping if _can_pause(each, program)]
+    sub_agents = {}
+    for branch in program.branches:
+        if branch.state == name:
+            below = outline_of(program.handing_down(branch.agent, branch.pauses).program)
+            sub_agents[branch.name] = below
+            pauses += [f"sub-agent {branch.name}"] if branch.pauses and below.can_pause else []
+    acting = tuple(labels[id(each)] for each in transition.acting)
+    return StateOutline(acting, _halts(program, name), tuple(pauses), sub_agents)
+
+
+def _can_pause(middleware: Middleware, program: Program) -> bool:
+    tools = middleware.pauses_for
+    return middleware.pauses and (tools is None or any(name in program.tools for name in tools))
+
+
+def _labels(stack: Iterable[Middleware], within: str = "") -> Iterator[tuple[int, str]]:
+    """Each middleware's label by its id, after those of the named stacks that it is in."""
+    for each in stack:
+        yield id(each), f"{within}{each!r}"
+        yield from _labels(each.parts, within if each.bounds else f"{within}{each!r} / ")
+
+
+def _halts(program: Program, state: str) -> dict[str, str]:
+    """Each reason that a run can halt with in this state, and its line of text."""
+    bounds, step_limit = program.bounds, program.step_limit
+    every = (*bounds.values(), *(each.bound for each in program.shared_budgets))
+    settings = {bound.reason: bound.setting for bound in every}
+    reasons = list(program.transitions[state].halts)
+    # Under a budget of dollars alone, only the step limit would end the loop of a free model.
+    only_dollars = not bounds.keys() & {"turns", "tokens", "seconds"}
+    limited = step_limit.edges if only_dollars else step_limit.unlimited
+    if any(source == state for source, _ in limited):
+        reasons.append("step_limit")
+        settings["step_limit"] = str(STEP_LIMIT)
+    return {each: f"{each}: {settings[each]}" if each in settings else each for each in reasons}

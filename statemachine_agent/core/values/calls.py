@@ -1,0 +1,115 @@
+"""The calls of a whole tree of runs: what ran, what waits, and decisions on what waits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from msgspec import structs
+
+from .batch import Slot
+from .message import Message, ToolCall
+from .run import CallRecord, Run
+from .story import Story, SubRuns
+
+Change = Callable[[Run, Slot], Slot]
+"""A function of a pending slot and the run that holds it."""
+
+
+def records(run: Run, start: int, depth: int = 0) -> Iterator[CallRecord]:
+    """Each call from message `start` on, followed by those of the sub-agents that it ran."""
+    # The sub-agents of a custom state belong to no call, and go where the transcript then stood.
+    of_states = [(hop.messages, hop.runs) for hop in run.path if hop.runs]
+    asked: list[ToolCall] = []
+    for index, message in enumerate(run.messages.since(start), start):
+        while of_states and of_states[0][0] <= index:
+            yield from _records_below(of_states.pop(0)[1], depth)
+        if message.role == "assistant":
+            asked = list(reversed(message.tool_calls))
+        elif message.role == "tool" and asked:
+            yield from _closed(asked.pop(), message, depth)
+    for _, runs in of_states:
+        yield from _records_below(runs, depth)
+    for slot in run.batch:
+        last = slot.runs.last if slot.runs else None
+        shown = slot.pending_id or slot.call.id
+        yield CallRecord(slot.call, slot.result, slot.outcome, slot.decision, depth, last, shown)
+        yield from _records_below(slot.runs, depth)
+
+
+def _closed(call: ToolCall, result: Message, depth: int) -> Iterator[CallRecord]:
+    story = result.story or Story()
+    if story.name is not None:
+        call = call.replace(name=story.name, arguments=story.arguments)
+    status = story.status or ("failed" if result.is_error else "ok")
+    last = story.runs.last if story.runs else None
+    yield CallRecord(call, result, status, story.decision, depth, last, story.pending_id or call.id)
+    yield from _records_below(story.runs, depth)
+
+
+def _records_below(runs: SubRuns | None, depth: int) -> Iterator[CallRecord]:
+    for run in runs or ():
+        yield from records(run, run.goal_index, depth + 1)
+
+
+def pending_slots(run: Run) -> Iterator[Slot]:
+    """The slots that wait for a decision, in this run and in the sub-agents that it waits for."""
+    for slot in run.batch:
+        if slot.pending:
+            yield slot
+        elif sub_run := slot.sub_run_under_way:
+            yield from pending_slots(sub_run)
+
+
+def changing_pending(run: Run, change: Change) -> Run:
+    """The run with `change` applied to each of `pending_slots`. What stays is not copied."""
+
+    def changed(slot: Slot) -> Slot:
+        if slot.pending:
+            return change(run, slot)
+        if slot.runs and (before := slot.sub_run_under_way):
+            after = changing_pending(before, change)
+            return slot if after is before else structs.replace(slot, runs=slot.runs.plus(after))
+        return slot
+
+    batch = tuple(map(changed, run.batch))
+    is_same = all(new is old for new, old in zip(batch, run.batch, strict=True))
+    return run if is_same else run.replace(batch=batch)
+
+
+def with_pending_ids(run: Run) -> Run:
+    """A paused run in which each pending call has an id that no other call of the tree has had.
+
+    Some servers use one id in every reply, and sub-agents know nothing of each other's. A click
+    on an old request for approval must not then allow a call that nobody has seen.
+    """
+    unnamed = [slot for slot in pending_slots(run) if not slot.pending_id]
+    if run.state != "paused" or not unnamed:
+        return run
+    waiting = {id(slot.call) for slot in unnamed}
+    taken = {each.id for each in records(run, run.goal_index) if id(each.call) not in waiting}
+
+    def named(holder: Run, slot: Slot) -> Slot:
+        if slot.pending_id:
+            return slot
+        name, repeats = slot.call.id, 0
+        while name in taken:
+            repeats += 1
+            name = f"{slot.call.id}@{holder.turns}" + (f".{repeats}" if repeats > 1 else "")
+        taken.add(name)
+        return structs.replace(slot, pending_id=name)
+
+    return changing_pending(run, named)
+
+
+def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
+    """The run with this pending call's slot replaced. Raises `ValueError` if there is none."""
+    run, slots = with_pending_ids(run), []
+    # A hook knows a call of its own batch by the model's id. Anybody else must use the pending one.
+    if run.state != "paused":
+        slots = [slot for slot in run.batch if slot.pending and slot.call.id == call_id]
+    slots += [slot for slot in pending_slots(run) if (slot.pending_id or slot.call.id) == call_id]
+    if not slots:
+        ids = ", ".join(call.id for call in run.pending)
+        waiting = f"those that are: {ids}" if ids else "none is"
+        raise ValueError(f"no call {call_id!r} of run {run.id} is pending; {waiting}")
+    return changing_pending(run, lambda _, slot: decide(slot) if slot is slots[0] else slot)
