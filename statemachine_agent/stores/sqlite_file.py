@@ -69,6 +69,7 @@ class SQLiteFile:
                         "be upgraded yet; stop that process, or let it finish"
                     )
                 sqlite_format.migrate(db)
+                _mark_in_use(self.path, self._closing)
                 self._is_current = True
             yield db
 
@@ -104,10 +105,13 @@ class SQLiteFile:
             closing.callback(db.close)
             version = sqlite_format.open_or_create(db, self.path, may_create)
             db.execute(f"PRAGMA synchronous = {'FULL' if self._fsync else 'NORMAL'}")
-            _mark_in_use(self.path, closing)
+            # A copy that `VACUUM INTO` made has no log. Its first write gives it one.
+            has_log = db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+            if has_log:
+                _mark_in_use(self.path, closing)
             self._closing.push(closing.pop_all())
         self._db, self._waits, self._inode = db, True, os.stat(self.path).st_ino
-        self._is_current = version == sqlite_format.VERSION
+        self._is_current = has_log and version == sqlite_format.VERSION
         return db
 
     def _is_same_file(self) -> bool:

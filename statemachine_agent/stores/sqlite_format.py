@@ -62,13 +62,13 @@ def open_or_create(db: sqlite3.Connection, path: str, may_create: bool) -> int:
     # SQLite takes a file of one byte for an empty database.
     if os.path.getsize(path) == 1 or not may_create:
         raise BadFile("is damaged, or is no store")
-    _use_write_ahead_log(db)
     migrate(db)
     return VERSION
 
 
 def migrate(db: sqlite3.Connection) -> None:
     """Bring the file to this release's format, in one transaction that a kill undoes whole."""
+    _use_write_ahead_log(db)
     with db:
         db.execute("BEGIN IMMEDIATE")
         if (version := version_of(db)) < VERSION:  # Another process may have got here first.

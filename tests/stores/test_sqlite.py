@@ -172,3 +172,11 @@ def test_another_library_s_address_is_refused_and_not_taken_for_a_path(
     with pytest.raises(StoreError, match=r"^a store is the path of a SQLite file, or a postgresql"):
         Save(where)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_backup_that_vacuum_made_can_be_written_to(tmp_path):
+    run = Conversation(tmp_path / "runs.db", "ann").run(agent("Yes."), "One.")
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as db:
+        db.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
+    later = Conversation(tmp_path / "backup.db", "ann").run(agent("No."), "Two.")
+    assert later.messages.starts_with(run.messages)
