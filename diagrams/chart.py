@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from statemachine_agent import Agent, Middleware
-from statemachine_agent.core.limits.step_limit import STEP_LIMIT
-from statemachine_agent.core.machine.graph import back_edge, cycles
-from statemachine_agent.core.machine.program import Program
+from statemachine_agent import Agent
+from statemachine_agent.core.machine.outlining import outline_of
+from statemachine_agent.core.values.outline import Outline
 
 Kind = Literal["next", "back", "done", "halt", "pause", "resume"]
 
@@ -61,6 +60,8 @@ class Chart:
     """Each working state in drawing order, with the middleware on it, outermost first."""
     arrows: list[Arrow]
     caption: tuple[str, ...] = (FOOTNOTE,)
+    sub_agents: dict[str, list[str]] = attrs.Factory(dict)
+    """For a state that runs sub-agents, a line for each with its limits, at any depth."""
 
     def ways(self) -> list[Way]:
         return [way for arrow in self.arrows for way in arrow.ways()]
@@ -83,20 +84,20 @@ class Chart:
 
 def chart_of(agent: Agent) -> Chart:
     """The agent's states and edges, with every halt and pause that its program declares."""
-    program = agent.program
-    back = set(map(back_edge, cycles(program.table)))
-    order = TopologicalSorter[str](dict.fromkeys(program.transitions, ()))
-    labels: dict[tuple[str, str], list[str]] = {}
-    for edge in program.table.edges:
-        labels.setdefault((edge.source, edge.dest), []).extend(filter(None, [edge.label]))
-        if edge.dest != "done" and (edge.source, edge.dest) not in back:
-            order.add(edge.dest, edge.source)
+    return chart_from(outline_of(agent.program))
 
-    names = dict(_names(agent.middleware))
-    boxes = {
-        state: [names[id(each)] for each in program.transitions[state].acting]
-        for state in sorted(order.static_order(), key=lambda state: state != program.first_state)
-    }
+
+def chart_from(outline: Outline) -> Chart:
+    back, first = set(outline.back_edges), next(iter(outline.states))
+    order = TopologicalSorter[str](dict.fromkeys(outline.states, ()))
+    labels: dict[tuple[str, str], list[str]] = {}
+    for source, dest, label in outline.edges:
+        labels.setdefault((source, dest), []).extend(filter(None, [label]))
+        if dest != "done" and (source, dest) not in back:
+            order.add(dest, source)
+
+    names = sorted(order.static_order(), key=lambda name: name != first)
+    states = {name: outline.states[name] for name in names}
     arrows = [
         Arrow(
             *pair,
@@ -105,36 +106,25 @@ def chart_of(agent: Agent) -> Chart:
         )
         for pair, texts in labels.items()
     ]
-    for state in boxes:
-        if halts := _halts(program, state):
-            arrows.append(Arrow(state, "halted", "halt", halts))
-        if pausing := [names[id(each)] for each in program.transitions[state].pausing]:
-            arrows.append(Arrow(state, "paused", "pause", _keyed(pausing)))
-            arrows.append(Arrow("paused", state, "resume", _keyed(["resume"])))
-    return Chart(boxes, arrows)
+    for name, state in states.items():
+        if state.halts:
+            arrows.append(Arrow(name, "halted", "halt", state.halts))
+        if state.pauses:
+            arrows.append(Arrow(name, "paused", "pause", _keyed(state.pauses)))
+            arrows.append(Arrow("paused", name, "resume", _keyed(["resume"])))
+    return Chart(
+        {name: list(state.middleware) for name, state in states.items()},
+        arrows,
+        sub_agents={name: list(_tree(state.sub_agents)) for name, state in states.items()},
+    )
 
 
 def _keyed(texts: Iterable[str]) -> dict[str, str]:
     return {text: text for text in texts}
 
 
-def _names(stack: Iterable[Middleware], within: str = "") -> Iterator[tuple[int, str]]:
-    """Each middleware's label, after those of the named stacks that it is in."""
-    for each in stack:
-        yield id(each), f"{within}{each!r}"
-        yield from _names(each.parts, within if each.bounds else f"{within}{each!r} / ")
-
-
-def _halts(program: Program, state: str) -> dict[str, str]:
-    """Each reason that a run can halt with in this state, and its line of text."""
-    bounds, step_limit = program.bounds, program.step_limit
-    settings = {bound.reason: bound.setting for bound in bounds.values()}
-    settings |= {each.bound.reason: each.bound.setting for each in program.shared_budgets}
-    reasons = list(program.transitions[state].halts)
-    # Under a budget of dollars alone, only the step limit would end the loop of a free model.
-    only_dollars = not bounds.keys() & {"turns", "tokens", "seconds"}
-    limited = step_limit.edges if only_dollars else step_limit.unlimited
-    if any(source == state for source, _ in limited):
-        reasons.append("step_limit")
-        settings["step_limit"] = str(STEP_LIMIT)
-    return {each: f"{each}: {settings[each]}" if each in settings else each for each in reasons}
+def _tree(sub_agents: dict[str, Outline], within: str = "") -> Iterator[str]:
+    for name, outline in sub_agents.items():
+        yield f"sub-agent {within}{name}: {outline.run_limits}"
+        for state in outline.states.values():
+            yield from _tree(state.sub_agents, f"{within}{name} / ")

@@ -14,7 +14,7 @@ from .chart import Arrow, Chart
 
 _FONT = "Helvetica"
 _INK, _BLUE, _FAINT, _FAINT_TEXT = "#334155", "#dbeafe", "#c3cad4", "#7b8594"
-_GREEN, _RED, _AMBER = "#15803d", "#b91c1c", "#b45309"
+_GREEN, _RED, _AMBER, _GREY = "#15803d", "#b91c1c", "#b45309", "#eef1f5"
 _ENDS = {"done": (_GREEN, "#dcfce7"), "halted": (_RED, "#fef2f2"), "paused": (_AMBER, "#fef3c7")}
 _ARROWS = {
     "next": {"color": _INK, "penwidth": "2"},
@@ -52,7 +52,7 @@ def to_graph(chart: Chart) -> graphviz.Digraph:
     # Declaring the states in reverse makes Graphviz draw the edges that loop back on the left,
     # clear of the halts.
     for name, layers in reversed(chart.boxes.items()):
-        graph.node(name, _box(name, layers), group="loop")
+        graph.node(name, _box(name, layers, chart.sub_agents.get(name, [])), group="loop")
     if into_done := [arrow for arrow in chart.arrows if arrow.dest == "done"]:
         _end(graph, "done", "done", [], all(arrow.faint for arrow in into_done), group="loop")
     column = ["__start__", *chart.boxes, "done"]
@@ -90,18 +90,20 @@ def _text(text: str) -> str:
     return "<br/>".join(escaped)
 
 
-def _rows(lines: Iterable[str]) -> str:
-    return "".join(f'<tr><td align="left" balign="left">{_text(line)}</td></tr>' for line in lines)
+def _rows(lines: Iterable[str], style: str = "") -> str:
+    cell = f'<td align="left" balign="left"{style}>'
+    return "".join(f"<tr>{cell}{_text(line)}</td></tr>" for line in lines)
 
 
 def _table(rows: str, padding: int, frame: str = 'border="0"') -> str:
     return f'<<table {frame} cellspacing="0" cellpadding="{padding}">{rows}</table>>'
 
 
-def _box(name: str, layers: list[str]) -> str:
-    """Return a state's label: its name above a numbered list of its middleware."""
+def _box(name: str, layers: list[str], sub_agents: list[str]) -> str:
+    """Return a state's label: its name, a numbered list of its middleware, and its sub-agents."""
     head = f'<tr><td bgcolor="{_BLUE}" width="190" cellpadding="6"><b>{_text(name)}</b></td></tr>'
     body = _rows(f"{place}. {layer}" for place, layer in enumerate(layers, 1))
+    body += _rows(sub_agents, f' bgcolor="{_GREY}"')
     return _table(head + body, 3, f'color="{_INK}" cellborder="0"')
 
 

@@ -83,7 +83,7 @@ def export(agent: Agent, path: str | os.PathLike[str], run: Run | None = None) -
     return write(agent, _chart(agent, run), run, path)
 
 
-def write(agent: Agent, chart: Chart, run: Run | None, path: str | os.PathLike[str]) -> Path:
+def write(agent: Agent | None, chart: Chart, run: Run | None, path: str | os.PathLike[str]) -> Path:
     """Write a given chart as `export` does. `agent` and `run` are used only for the report."""
     file, suffix = Path(path), suffix_of(path)
     if suffix == ".mmd":

@@ -26,7 +26,8 @@ def to_mermaid(chart: Chart) -> str:
     lines = [f'start((" ")) --> s_{_id(next(iter(chart.boxes)))}']
     for name, layers in chart.boxes.items():
         numbered = (f"{place}: {layer}" for place, layer in enumerate(layers, 1))
-        lines.append(f's_{_id(name)}["{_titled(name, numbered)}"]:::state')
+        label = _titled(name, [*numbered, *chart.sub_agents.get(name, ())])
+        lines.append(f's_{_id(name)}["{label}"]:::state')
     if any(arrow.dest == "done" for arrow in chart.arrows):
         lines.append(f's_done(["{_titled("done", [])}"]):::done')
     for arrow in chart.arrows:

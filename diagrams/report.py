@@ -6,11 +6,14 @@ import base64
 import hashlib
 import html
 import json
+import re
 from collections.abc import Iterator
 from importlib.resources import files
 
 from statemachine_agent import Agent, Message, Run, check
+from statemachine_agent.core.machine.outlining import outline_of
 from statemachine_agent.core.printable import printable
+from statemachine_agent.core.values.outline import Outline
 from statemachine_agent.core.values.phrases import counted, duration, outcome, result_title
 
 from .chart import Chart
@@ -21,7 +24,7 @@ from .traffic import costs
 _METERS = {"turns": "Turns", "tokens": "Tokens", "dollars": "Cost", "seconds": "Time"}
 
 
-def to_report(agent: Agent, chart: Chart, run: Run | None) -> str:
+def to_report(agent: Agent | None, chart: Chart, run: Run | None) -> str:
     """Return the page. Without a run, it has the diagram and the result of `check`."""
     style, script = (
         files(__package__).joinpath(f"report.{each}").read_text("utf-8") for each in ("css", "js")
@@ -33,13 +36,15 @@ def to_report(agent: Agent, chart: Chart, run: Run | None) -> str:
     policy += f"script-src 'sha256-{digest}'"
     figure = f'<figure id="diagram">{inline_svg(to_graph(chart).source)}</figure>'
     if run is None:
+        assert agent is not None
         title = "Agent"
         body = f"<header><h1>{title}</h1><pre>{_text(str(check(agent)))}</pre></header>{figure}"
     else:
+        outline = outline_of(agent.program) if agent else run.outline
         title = f"Run {_text(run.id)}"
         body = f"""<header><h1>{title}: {_text(outcome(run))}</h1>
 {f'<p id="detail">{_text(run.detail)}</p>' if run.detail else ""}
-<div id="meters">{"".join(_meters(agent, run))}</div>
+<div id="meters">{"".join(_meters(outline))}</div>
 <nav aria-label="Transitions"><button id="back">Back</button><button id="next">Next</button>
 <input id="step" type="range" min="0" max="{len(run.path)}" aria-label="Transition">
 <output id="now" aria-live="polite"></output></nav></header>
@@ -60,13 +65,16 @@ def _text(text: str) -> str:
     return html.escape(printable(text))
 
 
-def _meters(agent: Agent, run: Run) -> Iterator[str]:
+def _meters(outline: Outline | None) -> Iterator[str]:
     """Yield a meter for each quantity, which `report.js` fills in. Cost has one only if limited."""
     for quantity, name in _METERS.items():
-        bound = agent.bounds.get(quantity)
-        if bound or quantity != "dollars":
-            limit = f"of {bound.setting}" if bound else "(no limit)"
-            bar = f'<progress max="{bound.limit or 1}" value="0"></progress>' if bound else ""
+        most = outline.limits.get(quantity) if outline else None
+        if most is not None or quantity != "dollars":
+            limit, bar = "(no limit)" if outline else "", ""
+            if outline and most is not None:
+                setting = re.sub(" (turn|token)s?$", "", outline.settings[quantity])
+                limit = f"of {_text(setting)}"
+                bar = f'<progress max="{most or 1}" value="0"></progress>'
             yield f'<label data-quantity="{quantity}">{name} <b></b> {limit}{bar}</label>'
 
 

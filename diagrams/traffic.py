@@ -13,7 +13,7 @@ from statemachine_agent.core.values.path import Hop
 from statemachine_agent.core.values.phrases import counted, duration, outcome
 from statemachine_agent.core.values.run import RESTING
 
-from .chart import Arrow, Chart, Kind
+from .chart import Arrow, Chart, Kind, chart_from
 
 
 def costs(run: Run) -> Iterator[tuple[Hop, int, float]]:
@@ -39,12 +39,14 @@ def with_path(chart: Chart, run: Run) -> Chart:
     for pair, arrow in arrows.items():
         arrows[pair] = _with_traffic(arrow, taken.get(pair, []), run.reason)
     why = [one_line(run.detail, 180)] if run.detail else []
-    return Chart(chart.boxes, list(arrows.values()), (outcome(run), *why))
+    return attrs.evolve(chart, arrows=list(arrows.values()), caption=(outcome(run), *why))
 
 
 def path_alone(run: Run) -> Chart:
-    """Chart only the states and edges that a run took, for when its agent is not at hand."""
+    """Chart a run whose agent is not at hand: from its outline, or else from its path alone."""
     states = [hop.source for hop in run.path if hop.source != "paused"] + [run.state]
+    if run.outline and {*states} <= {*run.outline.states, *RESTING}:
+        return with_path(chart_from(run.outline), run)
     return with_path(Chart({state: [] for state in states if state not in RESTING}, []), run)
 
 

@@ -30,10 +30,10 @@ from .core.values.image import Image
 from .core.values.log import Log
 from .core.values.message import Message, ToolCall
 from .core.values.model import Model, ModelError, Reply, Request, ToolSchema, Usage, name_of
-from .core.values.path import Attempt, Exchange, Hop
 from .core.values.outline import Outline
-from .core.values.story import Decision, Story
+from .core.values.path import Attempt, Exchange, Hop
 from .core.values.run import CallRecord, Gauge, Run
+from .core.values.story import Decision, Story
 
 __all__ = [
     "Agent",
@@ -41,13 +41,11 @@ __all__ = [
     "Bound",
     "CallDecided",
     "CallRecord",
-    "Decision",
-    "Outline",
-    "Story",
     "CheckResult",
     "Clock",
     "Context",
     "ContractError",
+    "Decision",
     "Event",
     "Exchange",
     "Gauge",
@@ -66,6 +64,7 @@ __all__ = [
     "NextModel",
     "NextTool",
     "Observer",
+    "Outline",
     "Reply",
     "Request",
     "Run",
@@ -73,6 +72,7 @@ __all__ = [
     "RunOptions",
     "Slot",
     "Step",
+    "Story",
     "TextDelta",
     "TextDiscarded",
     "Tool",

@@ -24,7 +24,8 @@ class Summarize(Middleware):
     The model then sees the goal, the summary, and the newest messages that fill half the window.
     The run's history stays whole. Writing a summary is a model call that counts against the run's
     budgets, but is not a turn. If a summary comes back empty or refused, the model is told that
-    messages are missing, and the next turn tries again.
+    messages are missing, and the next turn tries again. In a `Conversation`, the next run goes on
+    from the summary.
 
     Args:
         messages: The size of the window in messages.
@@ -67,6 +68,10 @@ class Summarize(Middleware):
         request, note = run.request, run.notes.get(self._note, {"covers": 0, "text": ""})
         seen, summary = request.messages, note["text"]
         goal = goal_place(run, seen)
+        if (skipped := note.get("goal")) is not None and skipped < run.goal_index:
+            # An earlier run kept its goal in view, and so left it out of the summary.
+            summary = f"user: {run.messages[skipped].content}\n{summary}"
+            run = self._noted(run, note["covers"], summary)
         # The summary covers the first `covers` messages of the history. Find the rest by counting
         # from the end, because an inner window may have cut the start of the request.
         start = max(0, len(seen) - (len(run.messages) - note["covers"]))
@@ -82,12 +87,18 @@ class Summarize(Middleware):
                     summary, start = summary + _MISSING, max(start, fits)
                     break
                 summary, start, covers = text, stop, len(run.messages) - (len(seen) - stop)
-                run = run.with_note(self._note, {"covers": covers, "text": summary})
+                run = self._noted(run, covers, summary)
         if not summary:
             return run
         recap = Message("user", f"A summary of the messages that are left out here:\n{summary}")
         kept = [seen[goal], recap, *seen[start:]] if goal < start else [recap, *seen[start:]]
         return run.replace(request=request.replace(messages=kept))
+
+    def _noted(self, run: Run, covers: int, summary: str) -> Run:
+        skipped = {"goal": run.goal_index} if run.goal_index < covers else {}
+        return run.with_note(
+            self._note, {"covers": covers, "text": summary, **skipped}, lasting=True
+        )
 
     def _piece_ends(self, seen: Sequence[Message], start: int, end: int) -> Iterator[int]:
         """Split `seen[start:end]` into pieces of about one window, and yield where each ends.
@@ -117,6 +128,7 @@ def _lines(messages: Sequence[Message]) -> Iterator[str]:
     """The messages as plain text, so that the request needs no tools and holds no tool calls."""
     for message in messages:
         if message.content:
-            yield f"{'tool error' if message.is_error else message.role}: {message.content}"
+            said = (message.story.notice if message.story else "") + message.content
+            yield f"{'tool error' if message.is_error else message.role}: {said}"
         for call in message.tool_calls:
             yield f"call: {call.name} {json.dumps(call.arguments, ensure_ascii=False)}"

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from statemachine_agent import Agent, Middleware, Next, Run, Step, ToolCall
+from msgspec import structs
 
-Decide = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
+from statemachine_agent import Agent, Decision, Middleware, Next, Run, Step, ToolCall
+
+Decide = Callable[..., bool | str | Awaitable[bool | str]]
+
+_CANNOT_WAIT = "A sub-agent cannot wait for a decision. It could as a tool with pauses=True."
 
 
 class Approval(Middleware):
@@ -17,7 +22,10 @@ class Approval(Middleware):
     The run pauses before any call of the reply runs. Decide each of `run.pending` with `run.allow`,
     `run.deny` or `run.answer_call`, and run it again.
 
-    It also gates the calls of sub-agents. They cannot pause, so without `decide` those are denied.
+    It also gates the calls of sub-agents. One that was made a tool with `pauses=True` pauses the
+    whole run. Any other cannot, so without `decide` its calls are denied.
+
+    `when` and `decide` take the call. One that requires two arguments also gets the step.
 
     Args:
         tools: The tools to gate, as functions or names. By default, all that `when` picks.
@@ -36,7 +44,7 @@ class Approval(Middleware):
         self,
         tools: Iterable[str | Callable[..., Any]] | None = None,
         *,
-        when: Callable[[ToolCall], object] | None = None,
+        when: Callable[..., object] | None = None,
         decide: Decide | None = None,
     ) -> None:
         if callable(tools) or (tools is None and when is None):
@@ -47,6 +55,7 @@ class Approval(Middleware):
         tools = [tools] if isinstance(tools, str) else tools
         self.names = None if tools is None else sorted(map(_name, tools))
         self.decide, self.when, self.pauses = decide, when, decide is None
+        self.pauses_for = None if self.names is None else frozenset(self.names)
         self._is_handed_down = False
         gated = [*(self.names or ()), *(["by a rule"] if when else [])]
         self.label = f"Approval {', '.join(gated)}"
@@ -57,9 +66,12 @@ class Approval(Middleware):
             agent.tools.names_of((n for n in self.names or () if n not in inner), "Approval")
 
     def for_sub_agents(self) -> Approval:
-        return self._deciding_by(
-            self.decide or (lambda _: "A sub-agent cannot wait for a decision.")
-        )
+        return self._deciding_by(self.decide or _cannot_wait)
+
+    def for_pausing_sub_agents(self) -> Approval:
+        gate = copy.copy(self)
+        vars(gate).update(_is_handed_down=True)
+        return gate
 
     def for_replay(self, decide: Callable[[ToolCall], bool | str]) -> Approval:
         return self._deciding_by(decide) if self.decide else self
@@ -81,7 +93,8 @@ class Approval(Middleware):
                 run = run.edit_call(call.id, slot.allowed.arguments)
             elif slot.is_open and await self._gates(step, call):
                 run = await self._decided(step, run, call)
-        if self.pauses and run.pending:
+        # Those of a sub-agent are for its own gate, and keep no other call from running.
+        if self.pauses and any(slot.pending for slot in run.batch):
             names = ", ".join(dict.fromkeys(call.name for call in run.pending))
             return run.pause(f"The run waits for a decision on: {names}.")
         return await call_next(step.using(run=run))
@@ -90,16 +103,46 @@ class Approval(Middleware):
         """Whether the call needs a decision. `when` is never shown invalid arguments."""
         if self.names is not None and call.name not in self.names:
             return False
-        return self.when is None or bool(step.why_not(call) or await step.call(self.when, call))
+        return self.when is None or bool(step.why_not(call) or await _ask(self.when, call, step))
 
     async def _decided(self, step: Step, run: Run, call: ToolCall) -> Run:
         if refusal := step.why_not(call):  # Nobody need be asked about a call that cannot run.
             return run.answer_call(call.id, refusal, is_error=True)
         if self.decide is None:
             return run.hold_call(call.id)
-        if (verdict := await step.call(self.decide, call)) is True:
-            return run
-        return run.hold_call(call.id).deny(call.id, verdict if isinstance(verdict, str) else "")
+        if (verdict := await _ask(self.decide, call, step)) is not True:
+            run = run.hold_call(call.id).deny(call.id, verdict if isinstance(verdict, str) else "")
+        by = getattr(self.decide, "__name__", type(self.decide).__name__)
+        return _on_record(
+            run, call, Decision("allowed" if verdict is True else "denied", by, is_automatic=True)
+        )
+
+
+def _cannot_wait(call: ToolCall) -> str:
+    return _CANNOT_WAIT
+
+
+async def _ask(function: Callable[..., Any], call: ToolCall, step: Step) -> Any:
+    """Call a user's function with the call, and with the step too if it requires two arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Some built-in functions have no signature.
+        parameters = []
+    required = [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    if len(required) < 2:
+        return await step.call(function, call)
+    return await step.call(function, *((step, call) if required[0] == "step" else (call, step)))
+
+
+def _on_record(run: Run, call: ToolCall, decision: Decision) -> Run:
+    """The run with a function's decision in the call's slot. An earlier permission stays."""
+    batch = [
+        structs.replace(slot, decision=decision)
+        if slot.call.id == call.id and (decision.verdict == "denied" or not slot.decision)
+        else slot
+        for slot in run.batch
+    ]
+    return run.replace(batch=tuple(batch))
 
 
 def _name(tool: object) -> str:

@@ -12,9 +12,14 @@ from statemachine_agent import (
     Request,
     Run,
     Step,
+    Story,
 )
 
-PLEA = Message("user", "You must stop now. Call no tools, and give your best answer so far.")
+PLEA = Message(
+    "user",
+    "You must stop now. Call no tools, and give your best answer so far.",
+    story=Story(author="middleware"),
+)
 
 
 def wrapping_up(run: Run) -> str | None:

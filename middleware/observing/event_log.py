@@ -68,12 +68,14 @@ def _fields(event: Event) -> dict[str, object]:
 
 
 def _plain(value: object) -> object:
-    """`value` as dicts and lists, without vendor fields or the bytes of images."""
+    """`value` as dicts and lists, without vendor fields, stories or the bytes of images."""
     if isinstance(value, Image):
         return repr(value)
     if attrs.has(type(value)):
         fields = attrs.asdict(value, recurse=False)  # type: ignore[arg-type]
-        return {name: _plain(each) for name, each in fields.items() if name != "vendor"}
+        return {
+            name: _plain(each) for name, each in fields.items() if name not in ("vendor", "story")
+        }
     if isinstance(value, dict):
         return {name: _plain(each) for name, each in value.items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value

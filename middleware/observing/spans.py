@@ -9,6 +9,7 @@ import json
 from typing import Any
 
 from statemachine_agent import (
+    CallDecided,
     Event,
     Message,
     ModelCallEnded,
@@ -50,6 +51,11 @@ class Spans:
                 self._models.append((event.model, self._start_model(event)))
             case ModelCallEnded():
                 self._end_model(event)
+            case CallDecided(call=call, decision=decision):
+                attributes = {"gen_ai.tool.name": call.name[:64], "gen_ai.tool.call.id": call.id}
+                attributes["statemachine_agent.decision.verdict"] = decision.verdict
+                attributes["statemachine_agent.decision.by"] = decision.by
+                self.root.add_event("decision", attributes, timestamp=int(decision.at * 1e9))
             case ToolCallStarted(call=call):
                 self._calls[call.id] = self._start_call(call)
             case ToolCallEnded(call=call, result=result) if call.id in self._calls:
@@ -61,9 +67,10 @@ class Spans:
                 span.end()
 
     def end(self, run: Run, error: BaseException | None) -> None:
-        """End the root span, and mark any span that is still open as cancelled."""
+        """End the root span, and those still open: as cancelled, unless the run is paused."""
         for span in (*(span for _, span in self._models), *self._calls.values()):
-            self._fail(span, "cancelled", "The run ended first.")
+            if run.state != "paused":
+                self._fail(span, "cancelled", "The run ended first.")
             span.end()
         # The totals avoid the `gen_ai.usage` names, which a backend would add to the usage of the
         # model calls and so count twice.

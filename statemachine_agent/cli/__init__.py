@@ -14,6 +14,7 @@ from .delete import delete
 from .demo import demo
 from .examine import check, diagram
 from .exits import Exit, Failure
+from .fork import fork
 from .resume import resume
 from .run import chat, run
 from .terminal import say
@@ -27,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, chat, resume, runs, show, delete, diagram, check, worker):
+for command in (demo, run, chat, resume, fork, runs, show, delete, diagram, check, worker):
     app.command()(command)
 
 

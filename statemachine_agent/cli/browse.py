@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from datetime import datetime
 from pathlib import Path
@@ -11,19 +11,22 @@ from typing import Annotated
 
 from typer import Option
 
-from statemachine_agent import Agent, Message, Run
+from statemachine_agent import Decision, Message, Run, Story
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import call_in_full, outcome, result_title
+from statemachine_agent.core.values.phrases import (
+    call_in_full,
+    decision_in_words,
+    outcome,
+    result_title,
+)
 from statemachine_agent.diagrams import NoRenderer, export
 from statemachine_agent.diagrams.files import suffix_of, write
 from statemachine_agent.diagrams.traffic import path_alone
 from statemachine_agent.stores.address import open_store
-from statemachine_agent.testing import ScriptedModel
 
 from . import flags as f
 from .agents import for_drawing
 from .exits import Exit, Failure, failing_with
-from .output import pending
 from .resume import flags_for
 from .terminal import say
 
@@ -69,7 +72,7 @@ def show(
                     drawn = for_drawing(flags)
                 export(drawn, output, run)
             else:
-                write(Agent(ScriptedModel([])), path_alone(run), run, output)
+                write(None, path_alone(run), run, output)
         except NoRenderer as missing:
             raise Failure(str(missing)) from None
     say(f"wrote {output}")
@@ -77,19 +80,44 @@ def show(
 
 def _transcript(run: Run) -> Iterator[str]:
     yield f"run {run.id}: {outcome(run)}"
+    if run.forked_from:
+        yield f"forked from run {one_line(run.forked_from[0])} after turn {run.forked_from[1]}"
     names: dict[str | None, str] = {}
-    for message in (*run.messages, *(slot.result for slot in run.batch if slot.result)):
+    for message in run.messages:
         names |= {call.id: call.name for call in message.tool_calls}
-        yield f"\n{_title(message, names)}:"
-        calls = (f"call {call.id}: {call_in_full(call)}" for call in message.tool_calls)
-        # Indented, so that no text can pose as another message.
-        for text in filter(None, (message.content, *map(repr, message.images), *calls)):
-            yield "    " + text.replace("\n", "\n    ")
+        story = message.story or Story()
+        yield from _sub_runs(story.runs)
+        yield from _message(message, names, story.decision)
+    for slot in run.batch:
+        yield from _sub_runs(slot.runs)
+        if slot.result:
+            yield from _message(slot.result, names, slot.decision)
+    for hop in run.path:
+        yield from _sub_runs(hop.runs)
     if run.pending:
-        yield f"\npending: {one_line(' '.join(pending(run)), 2000)}"
+        yield f"\npending: {one_line(' '.join(call.id for call in run.pending), 2000)}"
     for title, said in (("answer", run.answer), (run.state, run.detail)):
         if said:
             yield f"\n{title}:\n    " + said.replace("\n", "\n    ")
+
+
+def _message(
+    message: Message, names: dict[str | None, str], decision: Decision | None
+) -> Iterator[str]:
+    decided = f" ({one_line(decision_in_words(decision))})" if decision else ""
+    yield f"\n{_title(message, names)}{decided}:"
+    calls = (f"call {call.id}: {call_in_full(call)}" for call in message.tool_calls)
+    said = (message.story.notice if message.story else "") + message.content
+    # Indented, so that no text can pose as another message.
+    for text in filter(None, (said, *map(repr, message.images), *calls)):
+        yield "    " + text.replace("\n", "\n    ")
+
+
+def _sub_runs(runs: Iterable[Run] | None) -> Iterator[str]:
+    """The transcripts of sub-agents, behind a bar that no text of the parent's can begin with."""
+    for run in runs or ():
+        yield ""
+        yield from (f"| {line}".rstrip() for line in "\n".join(_transcript(run)).split("\n"))
 
 
 def _title(message: Message, names: dict[str | None, str]) -> str:

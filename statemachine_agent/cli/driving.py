@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 
@@ -13,8 +14,7 @@ from statemachine_agent.stores import Save, Store
 
 from .exits import Exit
 from .flags import Flags
-from .output import pending
-from .terminal import ask_permission, has_terminal, say
+from .terminal import ask_permission, has_terminal, login_name, say
 from .trace import Trace
 
 _FLAG_FOR_LIMIT = {
@@ -45,6 +45,9 @@ class Driver:
     store: Store | None
     own_limits: dict[str, float]
     """The limits that the user's agent came with, by halt reason. No flag can raise these."""
+    deps: Any = None
+    by: str = attrs.Factory(login_name)
+    """Who answers at the terminal."""
 
     def drive(self, run: Run, to_keep: Flags | None = None) -> tuple[Run, Exit]:
         """Advance a run until it ends or must stay paused, and return it with the exit code.
@@ -55,10 +58,12 @@ class Driver:
         trace = Trace()
         try:
             run = self.agent.run(
-                self._decided(run) or run, on_event=self._observer(to_keep or self.flags, trace)
+                self._decided(run) or run,
+                deps=self.deps,
+                on_event=self._observer(to_keep or self.flags, trace),
             )
             while run.pending and (decided := self._decided(run)):
-                run = self.agent.run(decided, on_event=trace)
+                run = self.agent.run(decided, deps=self.deps, on_event=trace)
             code = Exit[run.state.upper()]
         except KeyboardInterrupt as interrupt:
             run, code = last_run(interrupt) or run, Exit.INTERRUPTED
@@ -91,13 +96,17 @@ class Driver:
             return None
         for call in run.pending:
             verdict = self.flags.yes or ask_permission(call)
-            run = run.allow(call.id) if verdict is True else run.deny(call.id, verdict or "")
+            by = f"{self.by} --yes".strip() if self.flags.yes else self.by if has_terminal() else ""
+            if verdict is True:
+                run = run.allow(call.id, by=by)
+            else:
+                run = run.deny(call.id, verdict or "", by)
         return run
 
     def _say_how_to_go_on(self, run: Run, code: Exit) -> None:
         """Print the pending calls, and the `resume` command if the run can go on."""
-        for name, call in pending(run).items():
-            say(f"pending: {shlex.quote(name)} {call_in_full(call)}", "yellow")
+        for call in run.pending:
+            say(f"pending: {shlex.quote(call.id)} {call_in_full(call)}", "yellow")
         stores = [each.store for each in self.agent.stack if isinstance(each, Save)]
         store = self.store or next((each for each in stores if each.address), None)
         if not stores and code in (Exit.PAUSED, Exit.INTERRUPTED):

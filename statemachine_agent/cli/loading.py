@@ -1,4 +1,4 @@
-"""Finds the user's own agent."""
+"""Finds the user's own agent, and its deps."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import sys
 from importlib import import_module
 from traceback import extract_tb
+from types import ModuleType
 
 from statemachine_agent import Agent
 from statemachine_agent.core.settings import choices
@@ -14,22 +15,39 @@ from .exits import Exit, Failure
 
 
 def load_agent(target: str) -> Agent:
-    """The agent that MODULE:NAME names. MODULE is looked up from the current folder."""
+    """The agent that MODULE:NAME names."""
+    module, name = _module_of(target, "--agent")
+    agents = {key: each for key, each in vars(module).items() if isinstance(each, Agent)}
+    if name not in agents:
+        kind = type(getattr(module, name, None)).__name__
+        other = f" ({target} is a {kind})" if hasattr(module, name) else ""
+        raise Failure(
+            f"{module.__name__} has no Agent named {name!r}; {choices(name, agents)}{other}"
+        )
+    return agents[name]
+
+
+def load_deps(target: str) -> object:
+    """The object that MODULE:NAME names."""
+    module, name = _module_of(target, "--deps")
+    if not hasattr(module, name):
+        raise Failure(f"{module.__name__} has nothing named {name!r}")
+    return getattr(module, name)
+
+
+def _module_of(target: str, flag: str) -> tuple[ModuleType, str]:
+    """The module and the name of MODULE:NAME. MODULE is looked up from the current folder."""
     module_name, _, name = target.rpartition(":")
     if not module_name or not name:
-        raise Failure(f"--agent takes MODULE:NAME, such as app:agent, not {target!r}", Exit.USAGE)
+        raise Failure(
+            f"{flag} takes MODULE:NAME, such as app:{flag[2:]}, not {target!r}", Exit.USAGE
+        )
     module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
     sys.path.insert(0, os.getcwd())
     try:
-        module = import_module(module_name)
+        return import_module(module_name), name
     except Exception as error:
         frames = [f for f in extract_tb(error.__traceback__) if f.name == "<module>"]
         where = "".join(f" ({each.filename}, line {each.lineno})" for each in frames[:1])
         cause = f"{type(error).__name__}: {error}{where}"
         raise Failure(f"cannot import {module_name}: {cause}") from None
-    agents = {key: each for key, each in vars(module).items() if isinstance(each, Agent)}
-    if name not in agents:
-        kind = type(getattr(module, name, None)).__name__
-        other = f" ({target} is a {kind})" if hasattr(module, name) else ""
-        raise Failure(f"{module_name} has no Agent named {name!r}; {choices(name, agents)}{other}")
-    return agents[name]

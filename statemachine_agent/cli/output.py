@@ -6,21 +6,10 @@ import json
 
 import msgspec
 
-from statemachine_agent import Run, ToolCall
+from statemachine_agent import Run
+from statemachine_agent.core.values.saved import plain
 
 from .terminal import say
-
-
-def pending(run: Run) -> dict[str, ToolCall]:
-    """Return the pending calls, by the names that `resume --allow` and `--deny` take.
-
-    A name is the call's id, with `@TURN` added if the run has used that id before. Some servers use
-    the same id in every reply, and repeating a `resume` command must not allow a later call that
-    the user has not seen.
-    """
-    earlier = run.messages[run.goal_index : -1] if run.pending else ()
-    used = {call.id for message in earlier for call in message.tool_calls}
-    return {f"{c.id}@{run.turns}" if c.id in used else c.id: c for c in run.pending}
 
 
 def print_result(run: Run, as_json: bool) -> None:
@@ -28,10 +17,16 @@ def print_result(run: Run, as_json: bool) -> None:
         fields = {name: getattr(run, name) for name in ("id", "state", "reason", "detail")}
         fields |= {"answer": run.answer, "turns": run.turns, "elapsed": run.elapsed}
         fields["usage"] = msgspec.to_builtins(run.usage) | {"total_tokens": run.usage.total_tokens}
-        fields["messages"] = list(run.messages)
+        fields["messages"] = [
+            {
+                name: value
+                for name, value in plain(message.replace(story=None)).items()
+                if name != "story"
+            }
+            for message in run.messages
+        ]
         fields["pending"] = [
-            {"id": name, "name": call.name, "arguments": call.arguments}
-            for name, call in pending(run).items()
+            {"id": call.id, "name": call.name, "arguments": call.arguments} for call in run.pending
         ]
         say(json.dumps(msgspec.to_builtins(fields)), stderr=False)
     elif run.answer is not None:

@@ -20,8 +20,9 @@ from . import flags as f
 from .agents import opened
 from .driving import CAN_GO_ON
 from .exits import Exit, Failure, failing_with, stopping_on_signals
-from .output import pending, print_result
-from .terminal import say
+from .loading import load_deps
+from .output import print_result
+from .terminal import login_name, say
 
 
 def resume(
@@ -38,20 +39,26 @@ def resume(
     token_budget: f.TokenBudget = None,
     timeout: f.Timeout = None,
     as_json: f.AsJson = False,
+    by: Annotated[
+        str | None, Option(metavar="NAME", help="Who decides. The default is your login name.")
+    ] = None,
+    deps: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="The object that tools get as their deps.")
+    ] = None,
 ) -> int:
     """Go on with a saved run. It may be paused, killed, interrupted, or halted by a limit."""
     kept = open_store(store, create=False)
     run = kept.load(run_id)
-    waiting = pending(run)
+    waiting, by = [call.id for call in run.pending], login_name() if by is None else by
     for name in (*(allow or ()), *(deny or ())):
         if name not in waiting:
             others = f"those that are: {', '.join(waiting)}" if waiting else "none is"
             raise Failure(f"no call {name!r} of run {run.id} is pending; {others}", Exit.USAGE)
     with failing_with(Exit.USAGE):
         for name in set(allow or ()):
-            run = run.allow(waiting[name].id)
+            run = run.allow(name, by=by)
         for name in set(deny or ()):
-            run = run.deny(waiting[name].id, reason)
+            run = run.deny(name, reason, by)
     if run.finished and run.reason not in CAN_GO_ON:
         say(f"run {run.id} has ended as {run.reason or run.state}, and cannot go on", "dim")
         print_result(run, as_json)
@@ -72,6 +79,7 @@ def resume(
     with chdir(flags.folder), stopping_on_signals(), opened(flags, lambda: kept) as driver:
         if changes := list(_changes(kept, run, driver.agent)):
             raise Failure(f"the agent has changed since run {run.id}: {'; '.join(changes)}")
+        driver = attrs.evolve(driver, by=by, deps=load_deps(deps) if deps else None)
         ended, code = driver.drive(run.reopen() if run.finished else run, to_keep)
     print_result(ended, as_json)
     return code

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
 from typer import Argument
 
-from statemachine_agent import Message, Run
+from statemachine_agent import Run
 from statemachine_agent.stores import Conversation
 from statemachine_agent.stores.address import open_store
 
@@ -42,7 +42,7 @@ def run(
     Example: statemachine-agent run "What is 6 * 7?" --model ollama:llama3.2
     """
     with _driver(f.Flags.among(locals()), store, conversation) as driver:
-        ended, code = driver.drive(_start(driver, goal, conversation, ()))
+        ended, code = driver.drive(_start(driver, goal, conversation, None))
     print_result(ended, as_json)
     return code
 
@@ -64,16 +64,15 @@ def chat(
 ) -> int:
     """Talk with an agent. Each line is a run, with the limits afresh. Ctrl-D ends it."""
     with _driver(f.Flags.among(locals()), store, conversation) as driver:
-        history: Sequence[Message] = ()
+        ended: Run | None = None
         code = Exit.DONE
         if has_terminal():
             say("Type a message. Ctrl-D or Ctrl-C ends the chat.", "dim")
         while message := read_message():
-            ended, code = driver.drive(_start(driver, message, conversation, history))
+            ended, code = driver.drive(_start(driver, message, conversation, ended))
             print_result(ended, as_json=False)
             if code in (Exit.PAUSED, Exit.INTERRUPTED):
                 break
-            history = ended.messages
     return code
 
 
@@ -91,10 +90,10 @@ def _driver(flags: f.Flags, path: str | None, conversation: str | None) -> Itera
         yield driver
 
 
-def _start(driver: Driver, goal: str, name: str | None, history: Sequence[Message]) -> Run:
-    """Start a run: in the stored conversation `name` if there is one, or else after `history`."""
+def _start(driver: Driver, goal: str, name: str | None, last: Run | None) -> Run:
+    """Start a run: in the stored conversation `name` if there is one, or else after `last`."""
     with failing_with(Exit.USAGE):
-        started = driver.agent.start(goal, history)
+        started = driver.agent.start(goal, last.messages if last else ())
     if driver.store is None or name is None:
-        return started
+        return started.with_notes_of(last) if last else started
     return Conversation(driver.store, name).start(driver.agent, goal)

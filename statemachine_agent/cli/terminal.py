@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import getpass
 import json
 import os
 import select
@@ -30,6 +31,14 @@ def say(text: str, style: str = "", *, stderr: bool = True, end: str = "\n") -> 
 
 def has_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
+
+
+def login_name() -> str:
+    """Who is at this terminal, for the record of a decision. It is empty if that is not known."""
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError, ImportError):
+        return ""
 
 
 def read_message() -> str:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from statemachine_agent import (
+    CallDecided,
     Event,
     ModelCallEnded,
     ModelError,
@@ -20,7 +21,7 @@ from statemachine_agent import (
     UserMessage,
 )
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import outcome
+from statemachine_agent.core.values.phrases import decision_in_words, outcome
 
 from .terminal import say
 
@@ -64,6 +65,8 @@ def _lines(event: Event) -> Iterator[tuple[str, str]]:
                 yield f"  says: {one_line(reply.text)}", ""
         case ModelCallEnded(error=ModelError(retry_after=wait)) if wait:
             yield f"the server asks for a wait of {wait:.0f} s", "yellow"
+        case CallDecided(call=call, decision=decision):
+            yield f"  {one_line(call.name, 64)} {one_line(decision_in_words(decision))}", "yellow"
         case ToolCallStarted(call=call):
             yield f"  call: {_call(call)}", ""
         case ToolCallEnded(call=call, result=result):

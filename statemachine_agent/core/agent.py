@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from copy import deepcopy
 from inspect import signature
 from typing import Any, Self, TypedDict, Unpack
-from weakref import WeakKeyDictionary
 
 from ..models.spec import as_model
 from . import middleware as middleware_module
@@ -206,7 +205,8 @@ class Agent:
         """List every model that a run may call.
 
         Returns:
-            Its own model, those that its middleware and states declare, and the same for its sub-agents.
+            Its own model, those that its middleware and states declare, and the same for its
+            sub-agents.
         """
         found: list[Model] = []
         for agent in (self, *self.sub_agents()):

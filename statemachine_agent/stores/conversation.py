@@ -142,7 +142,9 @@ class Conversation:
         with claim.in_use:
             try:
                 is_taken = claim.take(self._record)
-            except RunBusy:
+            except RunBusy as busy:
+                if self._record not in str(busy):
+                    raise  # The cause is the store's, and not this conversation's.
                 raise RunBusy(
                     f"the conversation {self.name[:60]!r} in {self.store} is being advanced "
                     "elsewhere; send the message again when the last one has its answer"
@@ -155,14 +157,14 @@ class Conversation:
         if "last" in own:
             last = self._finished(agent, own["last"])
             self._add_to_history(last, int(own.get("messages", 0)))
-            run = agent.start(run.messages[0], last.messages)
+            run = agent.start(run.messages[0], last.messages).with_notes_of(last)
 
         fields = rows.first_fields(run, conversation=self.name)
         fields["agent"], fields["held"] = rows.encode(rows.outline(agent)), rows.encode(is_held)
         fields["continues"] = rows.encode([self._record, run.goal_index])
         self.store.write(run.id, fields, rows.new_entries(run, run.goal_index, 0))
         self.store.write(self._record, {"last": run.id}, [])
-        remember(self.store, run)
+        remember(self.store, run.id, run)
         return run
 
     def _finished(self, agent: Agent, run_id: str) -> Run:

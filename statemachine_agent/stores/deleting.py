@@ -34,7 +34,7 @@ def delete_run(store: Deletable, run_id: str) -> None:
             "history; delete that whole conversation"
         )
     with store.claim(run_id):
-        store.delete_records([run_id])
+        _delete(store, [run_id], _sub_runs(store))
 
 
 def delete_conversation(store: Deletable, name: str) -> list[str]:
@@ -44,17 +44,18 @@ def delete_conversation(store: Deletable, name: str) -> list[str]:
         ids = [each["id"] for each in store.runs() if each["conversation"] == name]
         for run_id in ids:
             claims.enter_context(store.claim(run_id))
-        store.delete_records([record, *ids])
+        _delete(store, [record, *ids], _sub_runs(store))
     return ids
 
 
 def delete_before(store: Deletable, moment: float, dry_run: bool) -> list[str]:
-    deleted = []
-    for record, runs in _units(store):
+    deleted, units = [], list(_units(store))
+    sub_runs = _sub_runs(store)  # Read second, so that it has all those of the runs as listed.
+    for record, runs in units:
         if all(each["saved"] < moment and not _may_go_on(each) for each in runs):
             with suppress(RunBusy):
                 if not dry_run:
-                    _delete_if_unchanged(store, record, runs)
+                    _delete_if_unchanged(store, record, runs, sub_runs)
                 deleted += [each["id"] for each in runs]
     if not dry_run:
         # Never the present period's, or a moment in the future would lift every quota.
@@ -80,7 +81,9 @@ def _units(store: Deletable) -> Iterator[tuple[str | None, list[dict[str, Any]]]
     yield from conversations.items()
 
 
-def _delete_if_unchanged(store: Deletable, record: str | None, runs: list[dict[str, Any]]) -> None:
+def _delete_if_unchanged(
+    store: Deletable, record: str | None, runs: list[dict[str, Any]], sub_runs: dict[str, list[str]]
+) -> None:
     """Raises `RunBusy` if any of it is in use, or has been used since `runs` was listed."""
     ids = [each["id"] for each in runs]
     records = ids if record is None else [record, *ids]
@@ -91,4 +94,16 @@ def _delete_if_unchanged(store: Deletable, record: str | None, runs: list[dict[s
         last = store.fields(record).get("last", ids[0]) if record else ids[0]
         if last not in ids or saved != [each["saved"] for each in runs]:
             raise RunBusy("it was used in the meantime")
-        store.delete_records(records)
+        _delete(store, records, sub_runs)
+
+
+def _sub_runs(store: Deletable) -> dict[str, list[str]]:
+    """The records of each run's sub-agents, at any depth."""
+    found = defaultdict(list)
+    for record, root in store.find("root").items():
+        found[json.loads(root)].append(record)
+    return found
+
+
+def _delete(store: Deletable, records: list[str], sub_runs: dict[str, list[str]]) -> None:
+    store.delete_records([*records, *(each for name in records for each in sub_runs.get(name, ()))])

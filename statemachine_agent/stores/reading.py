@@ -33,25 +33,35 @@ def load_since(store: Readable, run_id: str, known: Run | None) -> Run:
     if "head" not in fields:
         raise StoreError(f"{store} has no run {run_id!r}; `runs` lists those that it has")
     with reading(store, run_id):
-        messages = _messages(store, run_id, fields, len(known.messages) if known else 0)
-        path = store.entries(run_id, "path", len(known.path) if known else 0)
-        run = rows.restore(run_id, fields, messages, path, known)
-    remember(store, run)
+        return _read(store, run_id, run_id, fields, known)
+
+
+def _read(
+    store: Readable, record: str, run_id: str, fields: dict[str, str], known: Run | None
+) -> Run:
+    def follow(reference: dict[str, str]) -> Run:
+        name = reference["record"]
+        return _read(store, name, reference["id"], store.fields(name), None)
+
+    messages = _messages(store, record, fields, len(known.messages) if known else 0)
+    path = store.entries(record, "path", len(known.path) if known else 0)
+    run = rows.restore(run_id, fields, messages, path, known, follow)
+    remember(store, record, run)
     return run
 
 
-def remember(store: Readable, run: Run) -> None:
+def remember(store: Readable, record: str, run: Run) -> None:
     """Note that the store has this transcript, so that `first_change` need not read it again."""
-    _known[store.address or id(store), run.id] = run.messages
+    _known[store.address or id(store), record] = run.messages
 
 
-def first_change(store: Readable, run: Run, fields: dict[str, str]) -> int | None:
+def first_change(store: Readable, record: str, run: Run, fields: dict[str, str]) -> int | None:
     """The index of the first saved message that `run` lacks or has changed; or None."""
     count = json.loads(fields["head"])["messages"]
-    known = _known.get((store.address or id(store), run.id))
+    known = _known.get((store.address or id(store), record))
     if known is not None and len(known) == count and run.messages.starts_with(known):
         return None
-    for index, text in enumerate(_messages(store, run.id, fields, 0)):
+    for index, text in enumerate(_messages(store, record, fields, 0)):
         if index >= len(run.messages) or not rows.holds(text, run.messages[index]):
             return index
     return None
@@ -79,6 +89,6 @@ def reading(store: object, run_id: str) -> Iterator[None]:
     """Turn a failure to decode a run's rows into a `StoreError` that names the run."""
     try:
         yield
-    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise StoreError(f"run {run_id} in {store} is damaged: {cause}") from None

@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import attrs
@@ -14,40 +15,53 @@ import msgspec
 
 from statemachine_agent import Agent, Message, Run
 from statemachine_agent.core.values import saved
+from statemachine_agent.core.values.checkpoints import thinned
+from statemachine_agent.core.values.saved import Follow, Refer
 
 VERSION = 2
 """The format of both built-in stores."""
+
+SUB_RUN = "sub-run "
+"""How the name of a sub-agent's record begins."""
 
 Entry = tuple[str, int, str]
 """A log's name, a position in it, and a value."""
 
 # Fields of `Run` that can be long. Each is written only when it has changed.
 _IN_FORMAT_1 = ("reply", "notes", "latest_text", "proposal", "feedback", "answer", "detail")
-_APART = (*_IN_FORMAT_1, "partial_text")
+_APART = (*_IN_FORMAT_1, "partial_text", "outline")
 _ELSEWHERE = ("id", "messages", "path", "request", "batch", *_APART)
 _HEAD = [field.name for field in attrs.fields(Run) if field.name not in _ELSEWHERE]
 
 
-def encode(value: object) -> str:
+def encode(value: object, refer: Refer | None = None) -> str:
     """The value as ASCII JSON."""
     with suppress(UnicodeEncodeError):
-        if (data := msgspec.json.encode(value)).isascii():
+        if (
+            data := msgspec.json.encode(value, enc_hook=partial(saved.plain_other, refer))
+        ).isascii():
             return data.decode()
     # The standard encoder is slower, but it escapes what is not ASCII, lone surrogates included.
-    return json.dumps(saved.plain(value), separators=(",", ":"))
+    return json.dumps(saved.plain(value, refer), separators=(",", ":"))
 
 
 def holds(text: str, message: Message) -> bool:
     """Whether `text` is this message as it would be saved, in any format."""
-    stored = msgspec.convert(json.loads(text), Message)
-    return stored == message or encode(stored) == encode(message)
+    stored = msgspec.convert(json.loads(text) | {"story": None}, Message)
+    return stored == message or encode(stored) == encode(message.replace(story=None))
 
 
 def conversation_record(name: str) -> str:
     return f"conversation {hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]}"
 
 
-def changed_fields(run: Run, before: Run | None) -> Iterator[tuple[str, str]]:
+def sub_run_record(root: str, run_id: str) -> str:
+    return SUB_RUN + hashlib.sha256(json.dumps([root, run_id]).encode()).hexdigest()[:32]
+
+
+def changed_fields(
+    run: Run, before: Run | None, refer: Refer | None = None
+) -> Iterator[tuple[str, str]]:
     """The run's fields that may differ from `before`'s. Values are frozen, so `is` tells that."""
     head = {name: getattr(run, name) for name in _HEAD}
     sizes = {"messages": len(run.messages), "path": len(run.path), "batch": len(run.batch)}
@@ -57,7 +71,7 @@ def changed_fields(run: Run, before: Run | None) -> Iterator[tuple[str, str]]:
             yield name, encode(getattr(run, name))
     for place, slot in enumerate(run.batch):
         if before is None or place >= len(before.batch) or before.batch[place] is not slot:
-            yield f"batch.{place}", encode(slot)
+            yield f"batch.{place}", encode(slot, refer)
     if before is not None and run.request is before.request:
         return
     request, old = run.request, before and before.request
@@ -68,12 +82,16 @@ def changed_fields(run: Run, before: Run | None) -> Iterator[tuple[str, str]]:
     yield "request", encode(saved.plain_request(run.replace(request=bare)))
 
 
-def new_entries(run: Run, messages: int, hops: int) -> list[Entry]:
+def new_entries(run: Run, messages: int, hops: int, refer: Refer | None = None) -> list[Entry]:
     """The messages and the hops that come after these many of each."""
+    logs = (
+        ("messages", run.messages.since(messages), messages),
+        ("path", thinned(run.path, hops), hops),
+    )
     return [
-        (name, place, encode(log[place]))
-        for name, log, start in (("messages", run.messages, messages), ("path", run.path, hops))
-        for place in range(start, len(log))
+        (name, place, encode(value, refer))
+        for name, values, start in logs
+        for place, value in enumerate(values, start)
     ]
 
 
@@ -99,7 +117,12 @@ def outline(agent: Agent) -> dict[str, list[str]]:
 
 
 def restore(
-    run_id: str, fields: Mapping[str, str], messages: list[str], path: list[str], known: Run | None
+    run_id: str,
+    fields: Mapping[str, str],
+    messages: list[str],
+    path: list[str],
+    known: Run | None,
+    follow: Follow,
 ) -> Run:
     """The run that these rows hold. `messages` and `path` are those that follow `known`'s."""
     apart = [name for name in _APART if name in fields or name in _IN_FORMAT_1]
@@ -113,7 +136,7 @@ def restore(
         if not 0 <= wanted <= len(values):
             raise ValueError(f"its {name} should have {whole[name]} entries")
         whole[name] = [json.loads(value) for value in values[:wanted]]
-    return saved.restore(whole | {"id": run_id, "request": request}, known)
+    return saved.restore(whole | {"id": run_id, "request": request}, known, follow)
 
 
 def summary(run_id: str, head: str, about: str) -> dict[str, Any]:

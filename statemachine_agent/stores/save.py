@@ -88,8 +88,7 @@ def _needs_saving(event: Event, is_own: bool) -> bool:
     # A turn's reply needs no save of its own, because its transition is about to be saved.
     if isinstance(event, ModelCallEnded):
         return not (is_own and event.reply and event.agent.program.counts_turn(event.run))
-    own = Transitioned | ToolCallStarted | ToolCallEnded
-    return isinstance(event, ModelCallStarted) or (is_own and isinstance(event, own))
+    return isinstance(event, ModelCallStarted | Transitioned | ToolCallStarted | ToolCallEnded)
 
 
 def saving(agent: Agent, store: Store) -> Agent:

@@ -160,6 +160,8 @@ class Store(ABC):
         heads, about = self.find("head"), self.find("about")
         summaries = []
         for run_id, head in heads.items():
+            if run_id not in about and run_id.startswith(rows.SUB_RUN):
+                continue
             if run_id not in about and not self.fields(run_id):
                 continue  # It was deleted between the two queries.
             with reading(self, run_id):

@@ -20,7 +20,7 @@ from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.core.values.run import RESTING, new_run
 from statemachine_agent.stores import Store, rows
 from statemachine_agent.stores.address import Where, open_store
-from statemachine_agent.stores.journal import Journal
+from statemachine_agent.stores.journal import save_once
 
 from .server import PATIENCE, RemoteError, connect, queue_of
 from .workflow import NAME, Position
@@ -173,7 +173,7 @@ class AgentClient:
         if run.finished:
             raise ValueError(f"run {run.id} is {run.state}; a halted one needs run.reopen()")
         await self._agent_of(run.id)
-        await call(_save, self.store, run)
+        await call(save_once, self.store, run)
         await self._signal(run, "wake", len(run.path))
 
     async def stop(self, run_id: str) -> Run:
@@ -244,12 +244,3 @@ class AgentClient:
 
 def _workflow_id(run_id: str) -> str:
     return f"statemachine-agent-{run_id}"
-
-
-def _save(store: Store, run: Run) -> None:
-    """Claim the run and write it. Raise `RunBusy` if it is claimed or this copy is out of date."""
-    journal = Journal(store)
-    try:
-        journal.open(run, None)
-    finally:
-        journal.close(run, 0)

@@ -73,7 +73,7 @@ def _draw(machine: _Covered, stem: Path) -> Path:
         traffic = "\u25ba never taken" if own and not marked else ""
         arrows.append(attrs.evolve(arrow, faint=not own, marked=marked, traffic=traffic))
     caption = ("\u25ba marks what no test took. What is faint is covered.",)
-    source = to_graph(Chart(machine.chart.boxes, arrows, caption)).source
+    source = to_graph(attrs.evolve(machine.chart, arrows=arrows, caption=caption)).source
     try:
         file, content = stem.with_suffix(".svg"), render(source, "svg")
     except NoRenderer:

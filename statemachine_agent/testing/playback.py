@@ -9,6 +9,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 
 import attrs
+from msgspec import structs
 
 from statemachine_agent import (
     Exchange,
@@ -29,7 +30,7 @@ from statemachine_agent import (
     Usage,
     name_of,
 )
-from statemachine_agent.core.engine.model_calls import fingerprint
+from statemachine_agent.core.engine.model_calls import checksum, fingerprint
 from statemachine_agent.core.engine.standing_in import charge, is_turn, mark_entered, run_before
 from statemachine_agent.core.values.batch import HALTED, NO_TIME
 from statemachine_agent.core.values.errors import LimitReached
@@ -98,8 +99,8 @@ class InnerStandIn(Middleware):
         step, exchange = _playing.get() or (None, None)
         if step is None or exchange is None or exchange.sent is None:
             raise Differs("the model is called, and the saved run has no reply for it")
-        (checksum, shown), (saved_checksum, was_shown) = fingerprint(request), exchange.sent
-        if self._compares_requests and checksum != saved_checksum:
+        (preamble, shown), (saved_preamble, was_shown) = fingerprint(request), exchange.sent
+        if self._compares_requests and preamble != saved_preamble:
             raise Differs("the system prompt or the list of tools has changed")
         if self._compares_requests and shown != was_shown:
             raise Differs(f"the model is shown {shown} messages, and was shown {was_shown}")
@@ -115,7 +116,7 @@ class InnerStandIn(Middleware):
                 raise ToolError(refusal)
             if call.id in visit.unrun:
                 raise Differs(f"{call.name} would run, and in the saved run it did not")
-            mark_entered(step, call)
+            mark_entered(step, call, result)
         if result.is_error:
             raise ToolError(result.content)
         return result
@@ -153,12 +154,15 @@ class OuterStandIn(Middleware):
         result = self._recording.results.get((step.run.turns, slot.call.id))
         edited = slot.started and slot.call.id in self._recording.visit(step).edited
         if result and (edited or result.content.startswith(_TOO_LATE)):
-            return Slot(slot.call, slot.started, result)
+            return structs.replace(slot, result=result, pending=False, allowed=None)
         return slot
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:
         waiting = self._recording.visit(step).exchanges
-        exchange = next((each for each in waiting if each.is_turn == is_turn(step)), None)
+        alike = [each for each in waiting if each.is_turn == is_turn(step)]
+        # Calls that are made side by side may begin in another order than they did.
+        asked = 0 if is_turn(step) else checksum(request)
+        exchange = min(alike, key=lambda each: each.asked != asked, default=None)
         token = _playing.set((step, exchange))
         try:
             if exchange is None:

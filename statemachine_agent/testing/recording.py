@@ -60,7 +60,7 @@ class Recording:
             visit.dollars += hop.cost - cost
             visit.other_tokens += hop.tokens - tokens - answered
             visit.exchanges += hop.exchanges
-            visit.pauses += hop.dest == "paused"
+            visit.pauses += hop.dest == "paused" and not hop.waits
             visit.must_pause = visit.pauses > 0
             visit.arguments |= {call.id: call.arguments for call in hop.rewritten}
             visit.unrun += hop.unrun
@@ -103,10 +103,11 @@ class Recording:
         if not visit.pauses:
             raise Differs(f"it is paused, and the saved run was not. {run.detail}")
         visit.pauses, visit.must_pause = visit.pauses - 1, False
-        for call in run.pending:
+        own = [slot.call for slot in run.batch if slot.pending]
+        for call, pending in zip(own, run.pending, strict=True):
             result = self.result(run.turns, call)
             if call.id in visit.unrun:
-                run = run.answer_call(call.id, result.content, is_error=result.is_error)
+                run = run.answer_call(pending.id, result.content, is_error=result.is_error)
             else:
-                run = run.allow(call.id, visit.arguments.get(call.id))
+                run = run.allow(pending.id, visit.arguments.get(call.id))
         return run

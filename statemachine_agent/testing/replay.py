@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from statemachine_agent import Agent, Message, Middleware, Run, last_run
+from statemachine_agent.core.functions.sub_agent import SubAgent
 from statemachine_agent.core.machine.declarations import halts_of
 from statemachine_agent.core.printable import one_line
 
@@ -42,6 +43,7 @@ def replay(agent: Agent, saved: Run, *, deps: Any = None, requests: bool = True)
 
     No model and no tool is called. Replies, results, decisions, tokens and time come from the run.
     The middleware and custom states are the agent's own, and really run, but observers do not.
+    Then the run of each sub-agent that is a tool is played back in the same way.
 
     Args:
         agent: The agent as it is now.
@@ -52,10 +54,35 @@ def replay(agent: Agent, saved: Run, *, deps: Any = None, requests: bool = True)
     Returns:
         The first difference, if there is one.
     """
+    return _replay_tree(agent, saved, deps, requests, _FROM_OUTSIDE)
+
+
+def _replay_tree(
+    agent: Agent, saved: Run, deps: Any, requests: bool, outside: Collection[str]
+) -> Replay:
+    if not (own := _replay_one(agent, saved, deps, requests, outside)):
+        return own
+    program = agent.program
+    # A sub-agent also halts at its parent's budgets and deadline, which its own replay lacks.
+    outside = [*outside, *(b.reason for name, b in program.bounds.items() if name != "turns")]
+    for record in saved.calls():
+        tool = program.tools.get(record.call.name)
+        if record.run and not record.depth and isinstance(tool, SubAgent):
+            sub_agent = program.handing_down(tool.agent, tool.pauses)
+            if not (below := _replay_tree(sub_agent, record.run, deps, requests, outside)):
+                return Replay(own.run, f"in the sub-agent {tool.name}, {below.difference}")
+    return own
+
+
+def _replay_one(
+    agent: Agent, saved: Run, deps: Any, requests: bool, outside: Collection[str]
+) -> Replay:
     recording = Recording(saved)
     player, from_outside = _player(agent, recording, requests)
+    from_outside += outside
     goal = saved.messages[saved.goal_index]
-    run = player.start(goal, saved.messages[: saved.goal_index]).replace(id=saved.id)
+    run = player.start(goal, saved.messages[: saved.goal_index])
+    run = run.replace(id=saved.id, notes=saved.first_notes)
     while not run.finished and not _is_at_the_end(run, saved, from_outside):
         before = run
         try:
@@ -75,7 +102,7 @@ def _player(agent: Agent, recording: Recording, requests: bool) -> tuple[Agent, 
     """The agent between two stand-ins, and the halt reasons that it cannot repeat."""
     inner = InnerStandIn(recording, requests, agent.models())
     stack: list[Middleware] = []
-    from_outside = list(_FROM_OUTSIDE)
+    from_outside: list[str] = []
     for each in agent.stack:
         if (offline := each.for_replay(recording.verdict)) is not None:
             stack.append(unobserving(offline))
@@ -90,6 +117,8 @@ def _is_at_the_end(run: Run, saved: Run, from_outside: Collection[str]) -> bool:
     """Whether the replay has come to where the saved run waits, or was stopped from outside."""
     if saved.finished and saved.reason not in from_outside:
         return False
+    if saved.state == "paused" and saved.path[-1].waits:
+        return (run.state, run.turns) == (saved.paused_at, saved.turns)
     if saved.state == "paused":
         return (run.state, run.turns, run.paused_at) == ("paused", saved.turns, saved.paused_at)
     state = saved.path[-1].source if saved.finished and saved.path else saved.state

@@ -121,7 +121,9 @@ def _with_authors(messages: Log[Message], start: int) -> Log[Message]:
     """Mark each user's message that a hook has appended, since the caller did not write it."""
     for message in (new := messages.since(start)):
         if message.role == "user" and message.story is None:
-            marked = (m.replace(story=m.story or FROM_MIDDLEWARE) if m.role == "user" else m for m in new)
+            marked = (
+                m.replace(story=m.story or FROM_MIDDLEWARE) if m.role == "user" else m for m in new
+            )
             return messages[:start].plus(*marked)
     return messages
 

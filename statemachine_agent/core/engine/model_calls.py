@@ -22,7 +22,16 @@ class ModelCall:
     It travels inward on the step, so calls that are made side by side each have their own.
     """
 
-    __slots__ = ("_answered", "_asked", "_attempts", "_input_tokens", "_model", "exchange", "is_turn", "text")
+    __slots__ = (
+        "_answered",
+        "_asked",
+        "_attempts",
+        "_input_tokens",
+        "_model",
+        "exchange",
+        "is_turn",
+        "text",
+    )
 
     def __init__(self, is_turn: bool, text: TextStream | None = None, asked: int = 0) -> None:
         self.is_turn, self._asked = is_turn, asked
@@ -55,7 +64,16 @@ class ModelCall:
                 reply.tool_calls,
             )
         head = self.is_turn, seconds, self._model, self._input_tokens
-        self.exchange = Exchange(*head, reply.stop, reply.usage, sent, edited, self._to_keep(reply), attempts=self._attempts, asked=self._asked)
+        self.exchange = Exchange(
+            *head,
+            reply.stop,
+            reply.usage,
+            sent,
+            edited,
+            self._to_keep(reply),
+            attempts=self._attempts,
+            asked=self._asked,
+        )
 
     def fail(self, error: ModelError | Halt, seconds: float) -> None:
         """Record that `error` came out of the middleware.
@@ -66,7 +84,9 @@ class ModelCall:
         halt = error.reason if isinstance(error, Halt) and self._answered else ""
         message = str(error) if halt or isinstance(error, ModelError) else None
         head = self.is_turn, seconds, self._model, self._input_tokens
-        self.exchange = Exchange(*head, error=message, halt=halt, attempts=self._attempts, asked=self._asked)
+        self.exchange = Exchange(
+            *head, error=message, halt=halt, attempts=self._attempts, asked=self._asked
+        )
 
     def _to_keep(self, reply: Reply) -> Reply | None:
         """The part of a reply that a replay needs and cannot find in the history."""

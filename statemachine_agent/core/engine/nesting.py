@@ -62,7 +62,9 @@ def _state_layer(state: State) -> Next:
     # A turn can also be cut off by the budget of a parent run, whose reason is not known here.
     halts = None if state.counts_turn else state.halts
     return _boundary(
-        Layer(f"state {state.name!r}", halts, state.runs_tools and not state.work, is_state=True), begin, work.work_of(state)
+        Layer(f"state {state.name!r}", halts, state.runs_tools and not state.work, is_state=True),
+        begin,
+        work.work_of(state),
     )
 
 

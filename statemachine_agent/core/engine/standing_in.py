@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from ..middleware import Step
 from ..values.errors import LimitReached
-from ..values.message import ToolCall
+from ..values.message import Message, ToolCall
 from ..values.model import Usage
 from ..values.run import Run
 from .scope import scope_of
@@ -22,9 +22,11 @@ def is_turn(step: Step) -> bool:
     return bool(step._model_call and step._model_call.is_turn)
 
 
-def mark_entered(step: Step, call: ToolCall) -> None:
-    """Record that the call's tool was entered."""
-    scope_of(step).tool_calls.enter(call)
+def mark_entered(step: Step, call: ToolCall, result: Message) -> None:
+    """Record that the call's tool was entered, and ended as this saved result says."""
+    calls, status = scope_of(step).tool_calls, result.story and result.story.status
+    calls.enter(call)
+    calls.note_output(call, result.content, status or ("failed" if result.is_error else "ok"))
 
 
 def charge(step: Step, usage: Usage, cost_so_far: float) -> None:

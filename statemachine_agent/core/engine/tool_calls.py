@@ -55,7 +55,7 @@ class ToolCalls:
         return call.id in self._slots
 
     def has_ended(self, slot: Slot) -> bool:
-        """Whether the machine has given the call its result, in this transition or before a pause."""
+        """Whether the machine has given the call its result, now or before a pause."""
         return self._slots.get(slot.call.id, slot).status is not None
 
     def with_results(self, run: Run) -> Run:

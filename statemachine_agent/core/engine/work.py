@@ -29,7 +29,9 @@ async def assemble(step: Step) -> Run:
     """Append the feedback from the last turn, and set the request."""
     run, messages = step.run, step.run.messages
     if run.feedback:
-        messages = messages.plus(*(Message("user", text, story=FROM_MIDDLEWARE) for text in run.feedback))
+        messages = messages.plus(
+            *(Message("user", text, story=FROM_MIDDLEWARE) for text in run.feedback)
+        )
     request = scope_of(step).program.request(messages)
     return run.replace(messages=messages, request=request, reply=None, proposal=None, feedback=())
 

@@ -145,7 +145,12 @@ class Program:
 
 
 def compile_program(
-    table: Table, model_name: str, middleware: tuple[Middleware, ...], tools: Tools, system: str, max_tokens: int
+    table: Table,
+    model_name: str,
+    middleware: tuple[Middleware, ...],
+    tools: Tools,
+    system: str,
+    max_tokens: int,
 ) -> Program:
     """Raises `TypeError` or `ValueError` for a tool or a middleware that could not work."""
     stack = tuple(flatten(middleware, table))

@@ -58,7 +58,7 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
 
     @property
     def sub_run_under_way(self) -> Any:
-        """The `Run` of the sub-agent that the call has started, until it has its result; or None."""
+        """The `Run` of the call's sub-agent, until the call has its result; or None."""
         return self.runs.last if self.runs and self.result is None else None
 
     @property

@@ -118,7 +118,7 @@ class Message(Value):
     It is JSON, keyed by the adapter that wrote it. Edit a message with `replace` to keep it.
     """
     story: Story | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
-    """How it came about, where that is not as it reads. The machine sets it, and `==` ignores it."""
+    """How it came about, if that is not as it reads. The machine sets it, and `==` ignores it."""
 
     def __attrs_post_init__(self) -> None:
         if self.role not in ("user", "assistant", "tool"):

@@ -29,7 +29,7 @@ class Outline:
     """Each edge as its source, its destination and its label."""
     back_edges: tuple[tuple[str, str], ...] = ()
     """Those that close a cycle."""
-    limits: dict[str, float] = attrs.Factory(dict)
+    limits: dict[str, int | float] = attrs.Factory(dict)
     """The tightest bound on each quantity, such as "turns"."""
     settings: dict[str, str] = attrs.Factory(dict)
     """The same in words, such as "10 turns"."""
@@ -44,5 +44,7 @@ class Outline:
     @property
     def run_limits(self) -> str:
         """The limits on a whole run in words, such as "at most 10 turns, 60 s"."""
-        whole = [self.settings[q] for q in ("turns", "tokens", "dollars", "seconds") if q in self.limits]
+        whole = [
+            self.settings[q] for q in ("turns", "tokens", "dollars", "seconds") if q in self.limits
+        ]
         return f"at most {', '.join(whole)}" if whole else "no limit of its own"

@@ -6,6 +6,7 @@ import json
 
 from .message import Message, ToolCall
 from .run import RESTING, Run
+from .story import Decision
 
 
 def duration(seconds: float) -> str:
@@ -35,3 +36,8 @@ def result_title(result: Message, tool: str) -> str:
 
 def call_in_full(call: ToolCall) -> str:
     return f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
+
+
+def decision_in_words(decision: Decision) -> str:
+    """Such as "allowed by ann"."""
+    return decision.verdict + (f" by {decision.by}" if decision.by else "")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
-from msgspec import Struct, structs
+from msgspec import structs
 
 from .batch import DENIED, Slot, close_history, open_batch
 from .log import Log
@@ -387,7 +387,9 @@ class Run:
             feedback=(*self.feedback, reply.feedback) if reply.feedback else self.feedback,
         )
 
-    def answer_call(self, call_id: str, content: str, by: str = "", *, is_error: bool = False) -> Run:
+    def answer_call(
+        self, call_id: str, content: str, by: str = "", *, is_error: bool = False
+    ) -> Run:
         """Give a call its result, so that its tool does not run; or rewrite the result it has.
 
         Args:
@@ -415,7 +417,9 @@ class Run:
             is_stale = own is None or own.pending or own.decision or own.started
             if is_stale or any(call.id == call_id for call in self.pending):
                 return self._decided(call_id, answered)
-        elif any(slot.pending and call_id in (slot.call.id, slot.pending_id) for slot in self.batch):
+        elif any(
+            slot.pending and call_id in (slot.call.id, slot.pending_id) for slot in self.batch
+        ):
             return self._decided(call_id, answered)
         slot = self._slot(call_id)
         return self._swap(slot, _given(slot, content, is_error, slot.decision))
@@ -449,7 +453,9 @@ class Run:
             ValueError: `batch` has no such call.
         """
         slot = self._slot(call_id)
-        return self._swap(slot, Slot(slot.call, pending=True, pending_id=slot.pending_id if slot.pending else ""))
+        return self._swap(
+            slot, Slot(slot.call, pending=True, pending_id=slot.pending_id if slot.pending else "")
+        )
 
     def allow(self, call_id: str, arguments: dict[str, Any] | None = None, by: str = "") -> Run:
         """Let a pending call run.

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any, get_args
 
+import attrs
 import msgspec
 
 from ..settings import check_amount
+from .checkpoints import filled, thinned
 from .log import Log
 from .message import Message
 from .run import Run
+from .story import SubRuns
 
 FORMAT = "statemachine-agent/run"
 VERSION = 2
@@ -19,11 +24,20 @@ _REQUIRED = ("id", "state", "messages", "turns", "usage", "elapsed")
 _SLACK = 64
 """How much further back than a request's own length `_spans` looks for its messages."""
 
+Refer = Callable[[Run], dict[str, str] | None]
+"""Gives what to write in place of a sub-agent's run that is kept elsewhere; or else None."""
+Follow = Callable[[dict[str, str]], Run]
+"""Gives the run that such a reference stands for."""
+
 
 def dump(run: Run) -> str:
-    fields = plain(run.replace(request=None)) | {"request": plain_request(run)}
     # The standard encoder, because it escapes lone surrogates where msgspec's refuses them.
-    return json.dumps({"format": FORMAT, "version": VERSION, **fields})
+    return json.dumps({"format": FORMAT, "version": VERSION, **_plain_run(run)})
+
+
+def _plain_run(run: Run) -> dict[str, Any]:
+    fields: dict[str, Any] = plain(run.replace(request=None, path=Log(thinned(run.path))))
+    return fields | {"request": plain_request(run)}
 
 
 def plain_request(run: Run) -> dict[str, Any] | None:
@@ -54,11 +68,11 @@ def load(text: str | bytes) -> Run:
         )
     try:
         return restore(fields)
-    except (msgspec.ValidationError, ValueError) as error:
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise ValueError(f"the saved run is damaged: {error}") from None
 
 
-def restore(fields: dict[str, Any], known: Run | None = None) -> Run:
+def restore(fields: dict[str, Any], known: Run | None = None, follow: Follow | None = None) -> Run:
     """Build a run from its decoded JSON fields.
 
     If `known`, an earlier copy of the run, is given, `fields` holds only the messages and hops that
@@ -68,7 +82,8 @@ def restore(fields: dict[str, Any], known: Run | None = None) -> Run:
         raise ValueError(f"it lacks {missing[0]!r}")
     request = fields.get("request")
     spans = request.pop("messages", []) if isinstance(request, dict) else []
-    run = msgspec.convert(fields, Run, dec_hook=_restore_log)
+    run = msgspec.convert(fields, Run, dec_hook=partial(_restore_other, follow))
+    run = run.replace(path=Log(filled(run.path, known.path if known else ())))
     # A total of NaN would never reach any limit, so refuse it.
     for name in ("turns", "cost", "elapsed"):
         check_amount(f"its {name!r}", getattr(run, name))
@@ -104,7 +119,7 @@ def _spans(seen: Log[Message], run: Run) -> list[Any]:
     for message in seen:
         place = places.get(id(message))
         if place is None:
-            spans.append(plain(message))
+            spans.append(plain(_without_sub_runs(message)))
         elif spans and isinstance(spans[-1], list) and spans[-1][1] == place:
             spans[-1][1] += 1
         else:
@@ -112,21 +127,40 @@ def _spans(seen: Log[Message], run: Run) -> list[Any]:
     return spans
 
 
-def plain(value: object) -> Any:
+def _without_sub_runs(message: Message) -> Message:
+    story = message.story
+    return (
+        message.replace(story=attrs.evolve(story, runs=None)) if story and story.runs else message
+    )
+
+
+def plain(value: object, refer: Refer | None = None) -> Any:
     """`value` as dicts, lists and other built-in types that JSON can hold."""
-    return msgspec.to_builtins(value, enc_hook=_plain_log)
+    return msgspec.to_builtins(value, enc_hook=partial(plain_other, refer))
 
 
-def _plain_log(value: object) -> list[Any]:
+def plain_other(refer: Refer | None, value: object) -> list[Any]:
+    """The hook for the two types that msgspec does not know."""
+    if isinstance(value, SubRuns):
+        return [(refer and refer(run)) or _plain_run(run) for run in value]
     if not isinstance(value, Log):
         raise TypeError(f"the run holds a {type(value).__name__}, which is not JSON")
     return list(value)
 
 
-def _restore_log(kind: Any, items: object) -> Log[Any]:
-    (item,) = get_args(kind)
+def _restore_other(follow: Follow | None, kind: Any, items: object) -> Log[Any] | SubRuns:
+    hook = partial(_restore_other, follow)
     try:
-        return Log(msgspec.convert(items, list[item]))  # type: ignore[valid-type]
+        if kind is not SubRuns:
+            (item,) = get_args(kind)
+            return Log(msgspec.convert(items, list[item], dec_hook=hook))  # type: ignore[valid-type]
+        runs = [
+            follow(each) if follow and "record" in each else restore(each)
+            for each in msgspec.convert(items, list[dict[str, Any]])
+        ]
     except msgspec.ValidationError as error:
         # msgspec adds the location of the log to a `ValueError`, so reword the inner location.
         raise ValueError(str(error).replace(" - at `$", " in `")) from None
+    if not runs:
+        raise ValueError("a list of sub-agents' runs is empty")
+    return SubRuns(runs)

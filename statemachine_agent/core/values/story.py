@@ -18,7 +18,7 @@ class Decision:
     """What was decided about a call that waited."""
 
     verdict: Literal["allowed", "edited", "denied", "answered"]
-    """Whether it may run as it stood, may run with other arguments, or gets a refusal or a result."""
+    """Whether it may run as it stood or with other arguments, or gets a refusal or a result."""
     by: str = attrs.field(default="", validator=attrs.validators.instance_of(str))
     """Who decided, as the caller named them."""
     at: float = attrs.Factory(time.time)
@@ -82,7 +82,7 @@ class Story:
 
     @property
     def notice(self) -> str:
-        """What the model is told ahead of the result: that a person edited its call, and to what."""
+        """What the model is told ahead of the result, if a person edited its call."""
         if self.decision is None or self.decision.verdict != "edited" or self.name is None:
             return ""
         arguments = json.dumps(self.arguments, ensure_ascii=False, default=str)
