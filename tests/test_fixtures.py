@@ -1,4 +1,4 @@
-"""What version 1 wrote must open, whole, for ever. Never change or regenerate these files."""
+"""What a release wrote must open, whole, for ever. Never change or regenerate these files."""
 
 import json
 import pickle
@@ -13,6 +13,7 @@ from statemachine_agent.stores import Conversation, Save, SQLiteStore
 from statemachine_agent.testing import ScriptedModel, replay
 
 from .cast import add, results
+from .trees import office
 
 FIXTURES = Path(__file__).with_name("fixtures")
 SAVED = (FIXTURES / "run-v1.json").read_text()
@@ -59,3 +60,20 @@ def test_the_pickled_run_goes_on():
     assert Run.from_json(run.to_json()) == Run.from_json(SAVED)
     ended = Agent(ScriptedModel(["Done."]), [add], "Be exact.", STACK).run(run.allow("second"))
     assert (ended.answer, results(ended)) == ("Done.", ["3", "42", "70"])
+
+
+def test_the_tree_of_version_2_opens_whole_and_replays():
+    text = (FIXTURES / "run-v2.json").read_text()
+    run = Run.from_json(text)
+    assert holds(json.loads(run.to_json()), json.loads(text))
+    decisions = [(each.decision.verdict, each.decision.by) for each in run.calls() if each.decision]
+    assert (decisions, run.pending[0].id) == ([("edited", "ann")], "call_0@2")
+    assert replay(office([], amounts=(500, 6)), run)
+
+
+def test_the_store_of_version_2_has_the_same_tree_and_it_goes_on(tmp_path):
+    store, paid = SQLiteStore(shutil.copy(FIXTURES / "store-v2.db", tmp_path)), []
+    run = Conversation(store, "ann").last_run()
+    assert run == Run.from_json((FIXTURES / "run-v2.json").read_text())
+    ended = office(paid, Save(store), amounts=(500, 6)).run(run.allow("call_0@2"))
+    assert (ended.state, paid, store.load(run.id)) == ("done", [6], ended)

@@ -32,7 +32,7 @@ def test_every_run_keeps_the_rules(picks, seed):
     keeps_the_rules(picks, seed)
 
 
-def forget_fillers(slots, cause):
+def forget_fillers(slots, asked, cause):
     return [slot.result or slot.call.result("").replace(role="user") for slot in slots]
 
 

@@ -64,6 +64,33 @@ def test_killed_at_random_points_a_run_repeats_no_effect_and_loses_no_result(
     assert len(wrote) + len(unknown) == len(results) == 3 * turns
 
 
+def test_killed_at_random_points_sub_agents_go_on_and_repeat_no_effect(store, where, tmp_path):
+    dice, file, turns, ended = Random(0), tmp_path / "effects", 8 * KILLS, 0
+    arguments = [where, "run", file, turns, "nested"]
+    file.touch()
+    for _ in range(KILLS):
+        size = file.stat().st_size
+        (worker,) = start(arguments)
+        eventually(lambda size=size: file.stat().st_size > size)
+        time.sleep(dice.uniform(0, 0.01))
+        worker.kill()
+        assert outcomes([worker]) == [""]
+        store.close()
+        before, ended = ended, sum(bool(each.result) for each in store.load("run").calls())
+        assert ended >= before
+    assert outcomes(start(arguments)) == ["done"]
+
+    run, effects = store.load("run"), Counter(file.read_text().split())
+    leaves = [each for each in run.calls() if each.depth == 2]
+    wrote = {each.call.arguments["text"] for each in leaves if each.status == "ok"}
+    statuses = Counter(each.status for each in leaves)
+    print(f"{len(effects)} effects; {dict(statuses)}")
+    assert (max(effects.values()), wrote <= effects.keys()) == (1, True)
+    assert statuses["ok"] + statuses["unknown"] == len(leaves) == 6 * turns
+    below = next(each.run for each in run.calls())
+    assert run.usage.total_tokens > below.usage.total_tokens
+
+
 def test_eight_processes_make_and_share_one_store(where, tmp_path):
     workers = start(*([where, f"run{n}", tmp_path / f"{n}", 20] for n in range(8)))
     assert outcomes(workers) == ["done"] * 8

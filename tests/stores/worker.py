@@ -1,4 +1,7 @@
-"""A process that advances one saved run, whose tools append to a file: WHERE RUN_ID FILE TURNS."""
+"""A process that advances one saved run, whose tools append to a file: WHERE RUN_ID FILE TURNS.
+
+With a further argument, the work is shared between sub-agents two levels down.
+"""
 
 import asyncio
 import sys
@@ -10,7 +13,7 @@ from statemachine_agent.stores import Save, StoreError
 from statemachine_agent.testing import FunctionModel, call, reply
 
 
-def writer(where, file, turns):
+def writer(file, turns, name=""):
     async def append(text: str) -> str:
         with open(file, "a") as lines:
             lines.write(f"{text}\n")
@@ -19,17 +22,31 @@ def writer(where, file, turns):
 
     def respond(request):
         turn = sum(message.role == "assistant" for message in request.messages)
-        calls = [call("append", text=f"{turn}a"), call("append", text=f"{turn}b")]
-        return reply(*calls, call("alone", text=f"{turn}c")) if turn < turns else "Finished."
+        calls = [call("append", text=f"{name}{turn}a"), call("append", text=f"{name}{turn}b")]
+        return reply(*calls, call("alone", text=f"{name}{turn}c")) if turn < turns else "Finished."
 
     tools = [append, tool(append, name="alone", alone=True)]
-    return Agent(FunctionModel(respond), tools, middleware=[MaxTurns(turns + 1), Save(where)])
+    return Agent(FunctionModel(respond), tools, middleware=[MaxTurns(turns + 1)])
 
 
-def main(where, run_id, file, turns):
+def above(**agents):
+    """An agent that runs these once, side by side."""
+
+    def respond(request):
+        calls = [call(name, task="Go.") for name in agents]
+        return "Finished." if len(request.messages) > 1 else reply(*calls)
+
+    tools = [each.as_tool(name, "Works.", pauses=True) for name, each in agents.items()]
+    return Agent(FunctionModel(respond), tools, middleware=[MaxTurns(2)])
+
+
+def main(where, run_id, file, turns, nested=False):
     print("ready", flush=True)
     sys.stdin.readline()
-    agent = writer(where, file, int(turns))
+    agent = writer(file, int(turns))
+    if nested:
+        agent = above(middle=above(**{name: writer(file, int(turns), name) for name in "xy"}))
+    agent = agent.replace(middleware=[*agent.middleware, Save(where)])
     run = agent.start("Go.").replace(id=run_id)
     with suppress(StoreError):
         run = agent.stack[-1].store.load(run_id)

@@ -16,6 +16,7 @@ from statemachine_agent.testing import FunctionModel, ScriptedModel, call, repla
 from .. import servers
 from ..cast import ADD, Counting, add, agent, asynchronous, endless, hooked, results
 from ..loopback import free_port
+from ..trees import office
 
 pytestmark = pytest.mark.servers
 
@@ -254,3 +255,17 @@ async def test_a_quota_holds_on_the_workers(cluster):
         runs = await asyncio.gather(*(client.run(cluster.name, "Go.") for _ in range(4)))
     assert {run.reason for run in runs} == {"quota"}
     assert sum(run.usage.total_tokens for run in runs) == 1000 - quota.left() == 900
+
+
+@asynchronous
+async def test_a_sub_agent_s_call_waits_for_approval_through_a_restart(cluster):
+    paid = []
+    async with cluster.serving(office(paid)) as client:
+        run = await client.run(cluster.name, "Go.")
+    assert (run.state, [each.name for each in run.pending], paid) == ("paused", ["refund"], [])
+    await client.resume(run.allow(run.pending[0].id, by="ann"))
+    with pytest.raises(RunBusy):
+        await client.resume(run.deny(run.pending[0].id))
+    async with cluster.serving(office(paid)) as client:
+        run = await client.wait(run.id)
+    assert (run.state, paid, run.calls()[-1].decision.by) == ("done", [5], "ann")
