@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from statemachine_agent.middleware import MaxTurns, Timeout
-from statemachine_agent.stores import Save, SQLiteStore, StoreError
+from statemachine_agent.stores import Conversation, Save, SQLiteStore, StoreError
 from statemachine_agent.testing import call
 
 from ..cast import agent, endless, eventually, python, results
