@@ -8,7 +8,7 @@ from .chart import Chart, chart_of
 from .dot import to_graph
 from .mermaid import to_mermaid
 from .render import NoRenderer, inline_svg
-from .traffic import path_alone
+from .traffic import states_taken
 
 
 def show_agent(agent: Agent) -> dict[str, str]:
@@ -16,7 +16,7 @@ def show_agent(agent: Agent) -> dict[str, str]:
 
 
 def show_run(run: Run) -> dict[str, str]:
-    return _bundle(path_alone(run))
+    return _bundle(states_taken(run))
 
 
 def _bundle(chart: Chart) -> dict[str, str]:

@@ -47,6 +47,12 @@ def path_alone(run: Run) -> Chart:
     states = [hop.source for hop in run.path if hop.source != "paused"] + [run.state]
     if run.outline and {*states} <= {*run.outline.states, *RESTING}:
         return with_path(chart_from(run.outline), run)
+    return states_taken(run)
+
+
+def states_taken(run: Run) -> Chart:
+    """Chart only the states that a run went through."""
+    states = [hop.source for hop in run.path if hop.source != "paused"] + [run.state]
     return with_path(Chart({state: [] for state in states if state not in RESTING}, []), run)
 
 

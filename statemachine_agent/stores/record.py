@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from itertools import takewhile
 from typing import Any
 
 from msgspec import structs
 
 from statemachine_agent import Run, Slot
 from statemachine_agent.core.values.run import RESTING
+from statemachine_agent.core.values.saved import as_json_only
 
 from . import rows
 from .errors import RunBusy, StoreError
@@ -29,6 +31,8 @@ class Record:
         self._saved: Run | None = None
         self._sizes = 0, 0
         self._below: dict[str, Record] = {}
+        self._names: dict[int, str] = {}
+        """During a write, the record of each sub-agent's run that has one, by the run's `id()`."""
 
     def read(self, run: Run) -> None:
         """Learn what is stored. Raise if `run` does not go on from that, at any depth."""
@@ -37,8 +41,8 @@ class Record:
             with reading(self._store, self._root):
                 self._check_is_newest(run)
                 self._check_transcript(run)
-        for sub_run in _in_batch(run):
-            self._record_of(sub_run).read(sub_run)
+        for name, sub_run in self._in_batch(run).items():
+            self._record(name).read(sub_run)
 
     def write(self, run: Run, more: dict[str, str], wait: bool) -> bool:
         """Write the run and its sub-agents' runs. Without `wait`, return False rather than block.
@@ -46,35 +50,59 @@ class Record:
         A crash may come between two records. So a sub-agent's record exists before anything names
         it, and a working one follows its parent's, whose totals then never lag behind it.
         """
-        working = _in_batch(run)
+        working = self._in_batch(run)
         if not working and not self._below:
             return self._write_own(run, more, wait)
-        later = [r for r in working if r.state not in RESTING and self._record_of(r).fields]
-        closed = [
-            sub_run
-            for message in run.messages.since(self._sizes[0])
-            for sub_run in (message.story and message.story.runs) or ()
-            if sub_run.id in self._below
-        ]
-        first = [r for r in (*closed, *working) if not any(r is each for each in later)]
-        if not (self._write_below(first, wait) and self._write_own(run, more, wait)):
-            return False
-        self._below = {each.id: self._below[each.id] for each in working}
-        return self._write_below(later, wait)
+        later = {
+            n: r for n, r in working.items() if r.state not in RESTING and self._record(n).fields
+        }
+        with_records = self._just_closed(run) | working
+        self._names = {id(sub_run): name for name, sub_run in with_records.items()}
+        first = {name: sub_run for name, sub_run in with_records.items() if name not in later}
+        is_written = self._write_below(first, wait) and self._write_own(run, more, wait)
+        self._names = {}
+        if is_written:
+            self._below = {name: self._below[name] for name in working}
+        return is_written and self._write_below(later, wait)
 
-    def _record_of(self, sub_run: Run) -> Record:
-        if sub_run.id not in self._below:
-            name = rows.sub_run_record(self._root, sub_run.id)
-            self._below[sub_run.id] = Record(self._store, name, self._root)
-        return self._below[sub_run.id]
+    def _in_batch(self, run: Run) -> dict[str, Run]:
+        """The sub-agents' runs of the open calls, by the names of their records."""
+        return {
+            rows.sub_run_record(self.name, len(run.messages) - 1, slot.call.id, each.id): each
+            for slot in run.batch
+            for each in slot.runs or ()
+        }
 
-    def _write_below(self, sub_runs: list[Run], wait: bool) -> bool:
-        root = rows.encode(self._root)
-        return all(self._record_of(run).write(run, {"root": root}, wait) for run in sub_runs)
+    def _just_closed(self, run: Run) -> dict[str, Run]:
+        """The same for the calls that were open at the last write, and have their results now."""
+        start = self._sizes[0]
+        results = takewhile(lambda message: message.role == "tool", run.messages.since(start))
+        named = {
+            rows.sub_run_record(self.name, start - 1, result.tool_call_id or "", each.id): each
+            for result in results
+            for each in (result.story and result.story.runs) or ()
+        }
+        return {name: sub_run for name, sub_run in named.items() if name in self._below}
+
+    def _record(self, name: str) -> Record:
+        if name not in self._below:
+            self._below[name] = Record(self._store, name, self._root)
+        return self._below[name]
+
+    def _write_below(self, sub_runs: dict[str, Run], wait: bool) -> bool:
+        root = {"root": rows.encode(self._root)}
+
+        def write(record: Record, run: Run) -> bool:
+            try:
+                return record.write(run, root, wait)
+            except TypeError:
+                return record.write(as_json_only(run), root, wait)
+
+        return all(write(self._record(name), run) for name, run in sub_runs.items())
 
     def _refer_to(self, sub_run: Run) -> dict[str, str] | None:
-        record = self._below.get(sub_run.id)
-        return {"id": sub_run.id, "record": record.name} if record else None
+        name = self._names.get(id(sub_run))
+        return {"id": sub_run.id, "record": name} if name else None
 
     def _write_own(self, run: Run, more: dict[str, str], wait: bool) -> bool:
         if run is self._saved:
@@ -127,10 +155,6 @@ class Record:
             if decided and not (slot and _is_decided_alike(slot, stored)):
                 return True
         return False
-
-
-def _in_batch(run: Run) -> list[Run]:
-    return [sub_run for slot in run.batch if slot.runs for sub_run in slot.runs]
 
 
 def _is_decided_alike(slot: Slot, stored: dict[str, Any]) -> bool:

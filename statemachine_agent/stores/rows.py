@@ -55,8 +55,10 @@ def conversation_record(name: str) -> str:
     return f"conversation {hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]}"
 
 
-def sub_run_record(root: str, run_id: str) -> str:
-    return SUB_RUN + hashlib.sha256(json.dumps([root, run_id]).encode()).hexdigest()[:32]
+def sub_run_record(parent: str, reply_index: int, call_id: str, run_id: str) -> str:
+    """A tool may go on with one run in several calls, so each call has its own record of it."""
+    place = json.dumps([parent, reply_index, call_id, run_id])
+    return SUB_RUN + hashlib.sha256(place.encode()).hexdigest()[:32]
 
 
 def changed_fields(

@@ -121,7 +121,7 @@ def _is_at_the_end(run: Run, saved: Run, from_outside: Collection[str]) -> bool:
         return (run.state, run.turns) == (saved.paused_at, saved.turns)
     if saved.state == "paused":
         return (run.state, run.turns, run.paused_at) == ("paused", saved.turns, saved.paused_at)
-    state = saved.path[-1].source if saved.finished and saved.path else saved.state
+    state = saved.halted_in or saved.state
     turns = saved.path[-2].turns if saved.finished and len(saved.path) > 1 else saved.turns
     return (run.state, run.turns) == (state, turns)
 

@@ -132,3 +132,20 @@ def test_a_saved_run_keeps_each_halt_and_can_be_drawn_with_its_limits():
     run = Run.from_json(run.to_json())
     assert [hop.reason for hop in run.path if hop.dest == "halted"] == ["max_turns"] * 2
     assert any("max_turns: 2" in arrow.lines.values() for arrow in path_alone(run).arrows)
+
+
+def test_a_model_that_repeats_the_very_same_call_needs_a_new_decision():
+    same = ADD.replace(id="call_0")
+    runner = agent(same, same, middleware=[Approval(["add"])])
+    first = runner.run("Go.")
+    second = runner.run(first.allow(first.pending[0].id))
+    assert second.pending[0].id == f"{first.pending[0].id}@2"
+
+
+def test_a_pending_call_can_be_edited_by_its_pending_id_and_is_recorded_as_edited():
+    paid = []
+    runner = gated(paid, 1, 500)
+    run = runner.run(runner.run("Go.").allow("call_0"))
+    run = runner.run(run.edit_call("call_0@2", {"amount": 7}).allow("call_0@2"))
+    assert (paid, run.calls()[1].decision.verdict) == ([1, 7], "edited")
+    assert run.fork(2).answer_call(run.calls()[1].id, "No.").messages[-1].content == "No."

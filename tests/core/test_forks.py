@@ -1,12 +1,12 @@
 import pytest
 
-from statemachine_agent import Run, Transitioned
+from statemachine_agent import Agent, Machine, Run, Transitioned
 from statemachine_agent.middleware import MaxTurns, ToolCallLimit
 from statemachine_agent.testing import replay
 
 from ..cast import results
 from ..test_fixtures import SAVED
-from ..trees import clerk
+from ..trees import clerk, saying
 
 
 def test_a_fork_is_the_run_as_it_stood_after_that_turn():
@@ -47,3 +47,15 @@ def test_a_turn_that_the_run_lacks_or_did_not_record_is_refused():
         clerk([], 1).run("Go.").fork(3)
     with pytest.raises(ValueError, match="was saved in format 1"):
         Run.from_json(SAVED).fork(1)
+
+
+def test_a_fork_of_the_last_turn_does_not_pay_twice_for_its_last_state():
+    async def review(step):
+        await step.ask(step.request)
+        return step.run
+
+    machine = Machine().add_state("review", review, asks=True)
+    machine = machine.redirect("check_controls", "done", to="review").add_edge("review", "done")
+    runner = Agent(saying("Yes.", "Fine."), machine=machine)
+    run = Run.from_json(runner.run("Go.").to_json())
+    assert runner.run(run.fork(1)).usage == run.usage

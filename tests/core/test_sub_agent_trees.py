@@ -1,17 +1,25 @@
 """Sub-agents are part of the run: they are kept, can pause, and are checked and drawn."""
 
 import asyncio
+import threading
 
 import pytest
 
 from statemachine_agent import Agent, Machine, Request, Run, check
 from statemachine_agent.diagrams import draw
 from statemachine_agent.diagrams.chart import chart_of
-from statemachine_agent.middleware import Approval, CostBudget, MaxTurns, TokenBudget, ToolCallLimit
-from statemachine_agent.testing import ScriptedModel, fire, replay
+from statemachine_agent.middleware import (
+    Approval,
+    CostBudget,
+    MaxTurns,
+    Timeout,
+    TokenBudget,
+    ToolCallLimit,
+)
+from statemachine_agent.testing import FakeClock, ScriptedModel, fire, replay
 
 from ..cast import Counting, agent, endless, results, ways_taken
-from ..trees import boss, clerk, office, task
+from ..trees import boss, clerk, office, saying, task
 
 
 def reloaded(run):
@@ -54,14 +62,16 @@ def test_the_run_rests_once_every_branch_has_finished_or_waits():
 
 
 def test_the_budget_is_carried_over_a_pause():
-    runner = boss(Approval(["refund"]), TokenBudget(250), clerk=clerk([], *[1] * 8))
+    runner = boss(
+        Approval(["refund"]), TokenBudget(300), clerk=clerk([], *[1] * 30).replace(middleware=[])
+    )
     runner = runner.replace(max_tokens=20)
     run, pauses = runner.run("Go."), 0
     while run.pending:
         run, pauses = runner.run(reloaded(run).allow(run.pending[0].id)), pauses + 1
     below = run.calls()[0].run
-    assert (below.reason, 0 < pauses < 8) == ("token_budget", True)
-    assert below.usage.total_tokens < run.usage.total_tokens <= 250
+    assert (below.reason, 0 < pauses < 30) == ("token_budget", True)
+    assert below.usage.total_tokens < run.usage.total_tokens <= 300
 
 
 def test_without_the_keyword_the_call_is_denied_and_the_denial_names_it():
@@ -146,3 +156,37 @@ def test_replay_finds_a_difference_inside_a_sub_agent():
 
 def test_a_run_that_still_waits_for_a_sub_agent_replays():
     assert replay(office([]), office([]).run("Go."))
+
+
+def stopped():
+    (stop := threading.Event()).set()
+    return stop
+
+
+def test_a_stop_ends_a_waiting_sub_agent_and_its_id_is_never_used_again():
+    paid = []
+    delegate = clerk(paid, 5).as_tool("clerk", "Works.", pauses=True)
+    stack = [MaxTurns(5), Approval(["refund"])]
+    runner = Agent(saying(task("clerk"), task("clerk")), [delegate], middleware=stack)
+    halted = runner.run(runner.run("Go."), stop=stopped())
+    outer, inner = halted.calls()
+    assert (outer.run.state, inner.status, inner.result.is_error) == ("halted", "not_run", True)
+    assert replay(runner, halted)
+    paused = runner.run(halted.reopen())
+    assert [each.id for each in paused.pending] == ["call_0@1"]
+    halted = runner.run(paused, stop=stopped())
+    assert [each.id for each in halted.calls() if each.depth] == ["call_0", "call_0@1"]
+
+
+def test_a_call_s_time_limit_is_carried_over_its_sub_agent_s_pauses():
+    clock = FakeClock()
+
+    async def refund(amount: int) -> None:
+        await clock.sleep(4)
+
+    worker = clerk([], *[1] * 8).replace(tools=[refund], clock=clock)
+    runner = boss(Approval(["refund"]), Timeout(tool_call=10), clerk=worker).replace(clock=clock)
+    run = runner.run("Go.")
+    while run.pending:
+        run = runner.run(run.allow(run.pending[0].id))
+    assert (run.state, run.elapsed) == ("done", 10)

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from statemachine_agent import Agent, ModelCallStarted, Transitioned
-from statemachine_agent.middleware import MaxTurns, Summarize
+from statemachine_agent import Agent, Context, ModelCallStarted, Reply, Run, Transitioned
+from statemachine_agent.middleware import Approval, MaxTurns, Summarize
 from statemachine_agent.stores import Conversation, RunBusy, Save
 from statemachine_agent.testing import FunctionModel, replay
 
 from ..cast import endless
-from ..trees import boss, clerk, office
+from ..trees import boss, clerk, office, saying, task
 from .test_store import replace_write
 
 
@@ -94,3 +94,30 @@ def test_a_summary_lasts_the_conversation_so_a_message_has_a_steady_cost(store):
         1
     ] * 25
     assert replay(runner, run)
+
+
+def test_a_fork_of_a_waiting_tree_leaves_a_sub_agent_with_its_own_store_untouched(store):
+    paid = []
+    runner = boss(Approval(["refund"]), clerk=clerk(paid, 5, middleware=[Save(store)]))
+    paused = runner.run("Go.")
+    runner.run(paused.fork(1).deny("call_0"))
+    assert (runner.run(paused.allow("call_0")).state, paid) == ("done", [5])
+
+
+def test_a_tool_may_go_on_with_one_run_in_several_calls(store):
+    worker = clerk([], 5, middleware=[Approval(["refund"])])
+    kept = []
+
+    async def work(context: Context[None], task: str) -> str:
+        kept.append(await worker.arun(kept[-1].allow("call_0") if kept else task, parent=context))
+        return kept[-1].state
+
+    run = Agent(saying(task("work"), task("work")), [work], middleware=[Save(store)]).run("Go.")
+    assert [each.run.state for each in store.load(run.id).calls() if each.run] == ["paused", "done"]
+
+
+def test_what_is_not_json_in_a_sub_agent_does_not_keep_its_parent_from_being_saved(store):
+    odd = Agent(FunctionModel(lambda _: Reply("Ok.", vendor={"raw": range(3)})))
+    run = boss(Save(store), pauses=False, odd=odd).run("Go.")
+    for saved in (store.load(run.id), Run.from_json(run.to_json())):
+        assert saved.calls()[0].run.messages[1].vendor == {"raw": "range(0, 3)"}

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from ..machine.program import Program
 from ..values.batch import HALTED, NOTHING_CLOSED, Closed, close_batch
+from ..values.calls import with_sub_runs_ended
 from ..values.errors import ContractError
 from ..values.event import RunEnded, ToolCallEnded, Transitioned
 from ..values.log import Log
@@ -106,6 +107,9 @@ def _with_more(hop: Hop, scope: Scope, run: Run) -> Hop:
     before, checkpoint = scope.committed, None
     if hop.dest not in RESTING and (hop.source, hop.dest) in scope.program.turn_ends:
         checkpoint = Checkpoint(run.usage, run.gauges, run.notes, run.feedback, run.empty_replies)
+    elif hop.dest == "done" and (run.usage is not before.usage or run.notes is not before.notes):
+        # A fork of the last turn stands just before this hop, and takes it again.
+        checkpoint = Checkpoint(before.usage, before.gauges, before.notes)
     return structs.replace(
         hop,
         reason=run.reason,
@@ -135,7 +139,7 @@ def _close_calls(scope: Scope, run: Run) -> tuple[list[Message], Closed]:
             "a middleware put a message between tool calls and their results; use run.tell()"
         )
     cause = f"{HALTED} ({run.reason})" if run.reason else "the run went on without it"
-    results = close_batch(run.batch, asked, cause)
+    results = close_batch(map(with_sub_runs_ended, run.batch), asked, cause)
     if scope.observers.listening:
         for slot, result in zip(run.batch, results, strict=True):
             if not scope.tool_calls.has_ended(slot):

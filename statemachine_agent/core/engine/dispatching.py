@@ -157,7 +157,8 @@ async def invoke(step: Step, call: ToolCall) -> Message:
         call = call.replace(arguments=decode_arguments(call.arguments))
     arguments = valid_arguments(call, scope.program.tools, step.run.request)
     tool = scope.program.tools[call.name]
-    deadline, began = deadline_for(step, "tool_seconds"), scope.now()
+    used = scope.tool_calls.seconds_before_pause(call)
+    deadline, began = deadline_for(step, "tool_seconds", used), scope.now() - used
     if deadline < step.deadline:
         step = step.using(deadline=deadline)
 

@@ -160,7 +160,9 @@ def step_of(context: Context[Any]) -> Step | None:
     return context._step  # type: ignore[return-value]
 
 
-def deadline_for(step: Step, quantity: Literal["model_seconds", "tool_seconds"]) -> float:
-    """The deadline of a model call or tool call that starts now."""
+def deadline_for(
+    step: Step, quantity: Literal["model_seconds", "tool_seconds"], used: float = 0
+) -> float:
+    """The deadline of a model call or tool call that starts now, having had `used` seconds."""
     bound = step.bounds.get(quantity)
-    return min(step.deadline, step.now + bound.limit) if bound else step.deadline
+    return min(step.deadline, step.now + bound.limit - used) if bound else step.deadline

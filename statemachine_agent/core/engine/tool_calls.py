@@ -51,6 +51,11 @@ class ToolCalls:
         self._slots[call_id] = structs.replace(slot, result=result, allowed=None, status=status)
         self.any_begun = True
 
+    def seconds_before_pause(self, call: ToolCall) -> float:
+        """How long the call's sub-agent has worked already, if it is one that goes on."""
+        slot = self._announced.get(call.id)
+        return float(slot.runs.last.elapsed) if slot and slot.runs else 0
+
     def was_entered(self, call: ToolCall) -> bool:
         return call.id in self._slots
 

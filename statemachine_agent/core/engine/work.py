@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..machine.table import State
 from ..middleware import Next, Step
+from ..values.calls import with_pending_ids
 from ..values.message import Message
 from ..values.run import Run
 from ..values.story import FROM_MIDDLEWARE
@@ -79,6 +80,8 @@ async def check_controls(step: Step) -> Run:
 
 async def resume(step: Step) -> Run:
     """Lift the pause. The table then leads back to the state that the run left."""
+    # The ids that were shown are put on record, so that no later call is given one of them.
+    step = step.using(run=with_pending_ids(step.run))
     return report_decisions(step).replace(paused=False, detail=None)
 
 

@@ -46,6 +46,8 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
     """The runs of the sub-agents that it has started."""
     is_reported: bool = False
     """Whether observers have been told of `decision`."""
+    shown: ToolCall | None = None
+    """The call as it was first pending, if `Run.edit_call` has changed it during the pause."""
 
     @property
     def outcome(self) -> Status:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
-from .batch import Slot
+from .batch import Slot, close_batch
 from .message import Message, ToolCall
+from .path import Hop
 from .run import CallRecord, Run
 from .story import Story, SubRuns
 
@@ -85,8 +87,8 @@ def with_pending_ids(run: Run) -> Run:
     unnamed = [slot for slot in pending_slots(run) if not slot.pending_id]
     if run.state != "paused" or not unnamed:
         return run
-    waiting = {id(slot.call) for slot in unnamed}
-    taken = {each.id for each in records(run, run.goal_index) if id(each.call) not in waiting}
+    every = Counter(each.id for each in records(run, run.goal_index))
+    taken = set(every - Counter(slot.call.id for slot in unnamed))
 
     def named(holder: Run, slot: Slot) -> Slot:
         if slot.pending_id:
@@ -113,3 +115,21 @@ def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
         waiting = f"those that are: {ids}" if ids else "none is"
         raise ValueError(f"no call {call_id!r} of run {run.id} is pending; {waiting}")
     return changing_pending(run, lambda _, slot: decide(slot) if slot is slots[0] else slot)
+
+
+def with_sub_runs_ended(slot: Slot) -> Slot:
+    """The slot of a call that was cut short, with each sub-agent that it leaves behind halted."""
+    if slot.runs is None or slot.outcome != "unknown":
+        return slot
+    return structs.replace(slot, runs=SubRuns(r if r.finished else _ended(r) for r in slot.runs))
+
+
+def _ended(run: Run) -> Run:
+    reason, detail = "interrupted", "The calling run went on without it."
+    batch = [with_sub_runs_ended(slot) for slot in run.batch]
+    results = close_batch(batch, run.messages[-1].tool_calls, "its caller went on without it")
+    messages = run.messages.plus(*results)
+    totals = run.elapsed, run.turns, run.usage.total_tokens, run.cost, len(messages)
+    path = run.path.plus(Hop(run.state, "halted", *totals, reason=reason, detail=detail))
+    run = run.replace(state="halted", reason=reason, detail=detail, paused=False)
+    return run.replace(messages=messages, batch=(), path=path)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import attrs
+from msgspec import structs
 
 from ..settings import check_amount
+from .batch import Slot
 from .log import Log
 from .run import Run
-from .story import Decision, Story
+from .story import Decision, Status, Story, SubRuns
 
 
 def fork(run: Run, turn: int) -> Run:
@@ -21,7 +23,7 @@ def fork(run: Run, turn: int) -> Run:
 
     for place in reversed(range(len(run.path))):
         hop = run.path[place]
-        if hop.turns == turn and (kept := hop.checkpoint):
+        if hop.turns == turn and hop.dest != "done" and (kept := hop.checkpoint):
             return fresh.replace(
                 state=hop.dest,
                 messages=Log(run.messages[: hop.messages]),
@@ -41,16 +43,31 @@ def fork(run: Run, turn: int) -> Run:
             f"run {run.id} was saved in format 1, which did not keep its notes after turn {turn}; "
             f"it can be forked at turn 0 or {run.turns}"
         )
-    return _at_its_end(run).replace(id=fresh.id, forked_from=fresh.forked_from)
+    return _with_new_ids(_at_its_end(run)).replace(forked_from=fresh.forked_from)
 
 
 def _at_its_end(run: Run) -> Run:
     """A run in its last turn, taken back to just before it finished, if it has."""
     if run.state == "halted":
         return run.reopen()
-    if run.state == "done" and run.path:
-        return run.replace(state=run.path[-1].source, path=Log(run.path[:-1]), answer=None)
-    return run
+    if run.state != "done" or not run.path:
+        return run
+    last, path = run.path[-1], Log(run.path[:-1])
+    if (kept := last.checkpoint) and path:
+        run = run.replace(usage=kept.usage, gauges=kept.gauges, notes=kept.notes)
+        run = run.replace(cost=path[-1].cost, elapsed=path[-1].elapsed)
+    return run.replace(state=last.source, path=path, answer=None)
+
+
+def _with_new_ids(run: Run) -> Run:
+    """The run and the sub-agents that it has under way as new runs, which a store keeps apart."""
+
+    def renewed(slot: Slot) -> Slot:
+        if slot.runs is None or slot.result:
+            return slot
+        return structs.replace(slot, runs=SubRuns(map(_with_new_ids, slot.runs)))
+
+    return run.replace(id=Run().id, batch=tuple(map(renewed, run.batch)))
 
 
 def _latest_text(run: Run, place: int) -> str:
@@ -73,9 +90,12 @@ def with_other_result(run: Run, call_id: str, content: str, is_error: bool, by: 
         old = run.messages[index]
         if old.role == "assistant":
             break
-        if old.tool_call_id == call_id:
-            story = old.story or Story(status="failed" if old.is_error else "ok")
-            story = attrs.evolve(story, decision=Decision("answered", by))
+        story = old.story or Story()
+        if call_id in (old.tool_call_id, story.pending_id or None):
+            # In the fork, a call that ran is taken to have ended as its new result reads.
+            status: Status = "failed" if is_error else "ok"
+            status = "not_run" if story.status == "not_run" else status
+            story = attrs.evolve(story, status=status, decision=Decision("answered", by))
             new = old.replace(content=content, is_error=is_error, images=(), story=story)
             return run.replace(messages=[*run.messages[:index], new, *run.messages[index + 1 :]])
     return None

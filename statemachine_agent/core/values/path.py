@@ -132,6 +132,9 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     runs: SubRuns | None = None
     """The runs of the sub-agents that a custom state or a middleware ran in it."""
     checkpoint: Checkpoint | None = None
-    """If it leads into the next turn, what `Run.fork` needs to go on from here."""
+    """If it leads into the next turn, what `Run.fork` needs to go on from here.
+
+    On a hop to "done", it is of the moment before the hop, if anything in it has changed.
+    """
     first_notes: Mapping[str, Any] | None = None
     """On a run's first hop, any notes that the run began with."""

@@ -428,7 +428,7 @@ class Run:
         """Have a call run with other arguments. The history keeps those that the model wrote.
 
         Args:
-            call_id: The id of a call in `batch`.
+            call_id: The id of a call in `batch` or in `pending`.
             arguments: The new arguments. They are validated when the call runs.
 
         Returns:
@@ -437,8 +437,16 @@ class Run:
         Raises:
             ValueError: `batch` has no such call.
         """
+
+        def edited(slot: Slot) -> Slot:
+            return structs.replace(slot, call=slot.call.replace(arguments=arguments))
+
+        if self.state == "paused" and any(call.id == call_id for call in self.pending):
+            return self._decided(
+                call_id, lambda slot: structs.replace(edited(slot), shown=slot.shown or slot.call)
+            )
         slot = self._slot(call_id)
-        return self._swap(slot, structs.replace(slot, call=slot.call.replace(arguments=arguments)))
+        return self._swap(slot, edited(slot))
 
     def hold_call(self, call_id: str) -> Run:
         """Make a call wait for a decision. Until it has one, it is in `pending` and does not run.
@@ -476,7 +484,7 @@ class Run:
 
         def allowed(slot: Slot) -> Slot:
             call = slot.call if arguments is None else slot.call.replace(arguments=arguments)
-            decision = Decision("allowed" if call == slot.call else "edited", by)
+            decision = Decision("allowed" if call == (slot.shown or slot.call) else "edited", by)
             return Slot(call, allowed=call, decision=decision, pending_id=slot.pending_id)
 
         return self._decided(call_id, allowed)

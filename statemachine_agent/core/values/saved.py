@@ -40,6 +40,25 @@ def _plain_run(run: Run) -> dict[str, Any]:
     return fields | {"request": plain_request(run)}
 
 
+def _plain_sub_run(run: Run) -> dict[str, Any]:
+    try:
+        return _plain_run(run)
+    except TypeError:
+        return _plain_run(as_json_only(run))
+
+
+def as_json_only(run: Run) -> Run:
+    """A sub-agent's run with a `repr` in place of each value that is not JSON.
+
+    A sub-agent that was never meant to be saved must not keep its parent from being saved.
+    """
+
+    def hook(value: object) -> object:
+        return plain_other(None, value) if isinstance(value, Log | SubRuns) else repr(value)
+
+    return restore(msgspec.to_builtins(run.replace(request=None), enc_hook=hook))
+
+
 def plain_request(run: Run) -> dict[str, Any] | None:
     """The run's request as JSON data, with ranges in place of messages that the history holds."""
     if run.request is None:
@@ -142,7 +161,7 @@ def plain(value: object, refer: Refer | None = None) -> Any:
 def plain_other(refer: Refer | None, value: object) -> list[Any]:
     """The hook for the two types that msgspec does not know."""
     if isinstance(value, SubRuns):
-        return [(refer and refer(run)) or _plain_run(run) for run in value]
+        return [(refer and refer(run)) or _plain_sub_run(run) for run in value]
     if not isinstance(value, Log):
         raise TypeError(f"the run holds a {type(value).__name__}, which is not JSON")
     return list(value)
