@@ -15,7 +15,7 @@ test: .venv/dev.stamp
 test-quick: .venv/dev.stamp
 	$(BIN)/python -m pytest -q tests/core tests/middleware tests/test_help.py tests/test_surface.py
 
-PUBLIC := diagrams middleware models stores temporal testing tools
+PUBLIC := diagrams middleware models policy stores temporal testing tools
 docs: .venv/dev.stamp
 	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/reference \
 		statemachine_agent $(addprefix statemachine_agent.,$(PUBLIC))

@@ -12,6 +12,8 @@ from statemachine_agent import Agent
 from statemachine_agent.core.machine.outlining import outline_of
 from statemachine_agent.core.values.outline import Outline
 
+from .cards import Panel, panels
+
 Kind = Literal["next", "back", "done", "halt", "pause", "resume"]
 
 FOOTNOTE = "A stop from outside halts any state, as interrupted."
@@ -62,6 +64,10 @@ class Chart:
     caption: tuple[str, ...] = (FOOTNOTE,)
     sub_agents: dict[str, list[str]] = attrs.Factory(dict)
     """For a state that runs sub-agents, a line for each with its limits, at any depth."""
+    outline: Outline | None = None
+    """What it was made from, if that is known."""
+    panels: list[Panel] = attrs.Factory(list)
+    """The rules and the phases, which stand beside the machine."""
 
     def ways(self) -> list[Way]:
         return [way for arrow in self.arrows for way in arrow.ways()]
@@ -116,6 +122,8 @@ def chart_from(outline: Outline) -> Chart:
         {name: list(state.middleware) for name, state in states.items()},
         arrows,
         sub_agents={name: list(_tree(state.sub_agents)) for name, state in states.items()},
+        outline=outline,
+        panels=list(panels(outline)),
     )
 
 

@@ -2,51 +2,56 @@
 
 from __future__ import annotations
 
-import html
-import textwrap
-from collections.abc import Iterable
-
 import graphviz
 
-from statemachine_agent.core.printable import printable
-
 from .chart import Arrow, Chart
+from .dot_cards import add_panels
+from .dot_text import (
+    AMBER,
+    BLUE,
+    FAINT,
+    FAINT_TEXT,
+    FONT,
+    GREEN,
+    GREY,
+    INK,
+    RED,
+    escaped,
+    rows,
+    table,
+)
 
-_FONT = "Helvetica"
-_INK, _BLUE, _FAINT, _FAINT_TEXT = "#334155", "#dbeafe", "#c3cad4", "#7b8594"
-_GREEN, _RED, _AMBER, _GREY = "#15803d", "#b91c1c", "#b45309", "#eef1f5"
-_ENDS = {"done": (_GREEN, "#dcfce7"), "halted": (_RED, "#fef2f2"), "paused": (_AMBER, "#fef3c7")}
+_ENDS = {"done": (GREEN, "#dcfce7"), "halted": (RED, "#fef2f2"), "paused": (AMBER, "#fef3c7")}
 _ARROWS = {
-    "next": {"color": _INK, "penwidth": "2"},
+    "next": {"color": INK, "penwidth": "2"},
     "back": {
-        "color": _INK,
+        "color": INK,
         "penwidth": "2",
         "constraint": "false",
         "tailport": "w",
         "headport": "w",
     },
-    "done": {"color": _GREEN, "penwidth": "2"},
-    "halt": {"color": _RED, "style": "dashed"},
-    "pause": {"color": _AMBER, "style": "dotted", "constraint": "false"},
-    "resume": {"color": _AMBER, "style": "dotted"},
+    "done": {"color": GREEN, "penwidth": "2"},
+    "halt": {"color": RED, "style": "dashed"},
+    "pause": {"color": AMBER, "style": "dotted", "constraint": "false"},
+    "resume": {"color": AMBER, "style": "dotted"},
 }
-_WIDTH = 64
 
 
 def to_graph(chart: Chart) -> graphviz.Digraph:
     graph = graphviz.Digraph(
         "agent",
         graph_attr={
-            "label": _table(_rows(chart.caption), padding=2),
-            "fontname": _FONT,
+            "label": table(rows(chart.caption), padding=2),
+            "fontname": FONT,
             "fontsize": "11",
-            "fontcolor": _INK,
+            "fontcolor": INK,
             "ranksep": "0.3",
             "nodesep": "0.55",
             "pad": "0.2",
         },
-        node_attr={"fontname": _FONT, "fontsize": "12", "shape": "plain"},
-        edge_attr={"fontname": _FONT, "fontsize": "11"},
+        node_attr={"fontname": FONT, "fontsize": "12", "shape": "plain"},
+        edge_attr={"fontname": FONT, "fontsize": "11"},
     )
     graph.node("__start__", "", shape="point", width="0.15", group="loop")
     # Declaring the states in reverse makes Graphviz draw the edges that loop back on the left,
@@ -69,6 +74,8 @@ def to_graph(chart: Chart) -> graphviz.Digraph:
         if arrow.kind != "resume" and column.index(dest) == column.index(source) + 1:
             style["weight"] = "100"  # Keeps the column straight.
         graph.edge(source, dest, _label(arrow.texts(), arrow), **style)
+    if chart.panels:
+        add_panels(graph, chart.panels)
     return graph
 
 
@@ -77,50 +84,32 @@ def _style(arrow: Arrow) -> dict[str, str]:
     if arrow.source == arrow.dest:
         style |= {"tailport": "sw", "headport": "nw"}
     if arrow.faint:
-        return style | {"color": _FAINT, "fontcolor": _FAINT_TEXT, "penwidth": "1"}
+        return style | {"color": FAINT, "fontcolor": FAINT_TEXT, "penwidth": "1"}
     return style | {"penwidth": "2.5"} if arrow.traffic else style
-
-
-def _text(text: str) -> str:
-    """Wrap and escape text for an HTML label."""
-    lines = printable(text).expandtabs().splitlines()
-    wrapped = [part for line in lines for part in textwrap.wrap(line, _WIDTH) or [" "]] or [" "]
-    # Graphviz expands backslash escapes, such as \N, in HTML labels too.
-    escaped = (html.escape(line).replace("\\", "\\\\").replace("]", "&#93;") for line in wrapped)
-    return "<br/>".join(escaped)
-
-
-def _rows(lines: Iterable[str], style: str = "") -> str:
-    cell = f'<td align="left" balign="left"{style}>'
-    return "".join(f"<tr>{cell}{_text(line)}</td></tr>" for line in lines)
-
-
-def _table(rows: str, padding: int, frame: str = 'border="0"') -> str:
-    return f'<<table {frame} cellspacing="0" cellpadding="{padding}">{rows}</table>>'
 
 
 def _box(name: str, layers: list[str], sub_agents: list[str]) -> str:
     """Return a state's label: its name, a numbered list of its middleware, and its sub-agents."""
-    head = f'<tr><td bgcolor="{_BLUE}" width="190" cellpadding="6"><b>{_text(name)}</b></td></tr>'
-    body = _rows(f"{place}. {layer}" for place, layer in enumerate(layers, 1))
-    body += _rows(sub_agents, f' bgcolor="{_GREY}"')
-    return _table(head + body, 3, f'color="{_INK}" cellborder="0"')
+    head = f'<tr><td bgcolor="{BLUE}" width="190" cellpadding="6"><b>{escaped(name)}</b></td></tr>'
+    body = rows(f"{place}. {layer}" for place, layer in enumerate(layers, 1))
+    body += rows(sub_agents, f' bgcolor="{GREY}"')
+    return table(head + body, 3, f'color="{INK}" cellborder="0"')
 
 
 def _end(
     graph: graphviz.Digraph, node: str, name: str, lines: list[str], faint: bool, **more: str
 ) -> None:
     """Add a `done`, `halted` or `paused` node. `node` is its id, and `name` says which it is."""
-    ink, fill = (_FAINT, "white") if faint else _ENDS[name]
+    ink, fill = (FAINT, "white") if faint else _ENDS[name]
     graph.node(
         node,
-        _table(f"<tr><td><b>{name}</b></td></tr>{_rows(lines)}", padding=1),
+        table(f"<tr><td><b>{name}</b></td></tr>{rows(lines)}", padding=1),
         shape="box",
         style="rounded,filled",
         peripheries="1" if name == "paused" else "2",
         color=ink,
         fillcolor=fill,
-        fontcolor=_FAINT_TEXT if faint else "black",
+        fontcolor=FAINT_TEXT if faint else "black",
         fontsize="11",
         **more,
     )
@@ -128,9 +117,9 @@ def _end(
 
 def _label(lines: list[str], arrow: Arrow) -> str | None:
     """Return an edge's label, with the run's traffic below `lines`, or `None` if it is empty."""
-    rows = _rows(filter(None, [*lines, arrow.traffic]))
+    body = rows(filter(None, [*lines, arrow.traffic]))
     return (
-        _table(rows, padding=3, frame='border="3" color="transparent" cellborder="0"')
-        if rows
+        table(body, padding=3, frame='border="3" color="transparent" cellborder="0"')
+        if body
         else None
     )

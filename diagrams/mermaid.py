@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from statemachine_agent.core.printable import printable
 
-from .chart import Chart
+from .cards import Link, Panel
+from .chart import Arrow, Chart
 
 _CLASSES = [
     "classDef state fill:#dbeafe,stroke:#334155,color:#000,text-align:left",
@@ -15,6 +16,14 @@ _CLASSES = [
     "classDef halted fill:#fef2f2,stroke:#b91c1c,stroke-width:3px,color:#000",
     "classDef paused fill:#fef3c7,stroke:#b45309,color:#000",
     "classDef caption fill:none,stroke:none",
+]
+_CARD_CLASSES = [
+    "classDef card_tool fill:#eef1f5,stroke:#334155,color:#000,text-align:left",
+    "classDef card_alarm fill:#fee2e2,stroke:#b91c1c,color:#000,text-align:left",
+    "classDef card_fact fill:#ede9fe,stroke:#6d28d9,color:#000",
+    "classDef card_phase fill:#dbeafe,stroke:#1d4ed8,color:#000",
+    "classDef card_note fill:#fff,stroke:#7b8594,color:#000",
+    "classDef card_faint fill:#fff,stroke:#c3cad4,color:#7b8594",
 ]
 # Mermaid reads a label as Markdown, HTML, maths and icons. So all punctuation is written as
 # character codes, apart from a few marks in places where they can mean nothing.
@@ -40,9 +49,27 @@ def to_mermaid(chart: Chart) -> str:
         label = "<br/>".join(map(_text, filter(None, [*texts, arrow.traffic])))
         lines.append(f'{source} {link}|"{label}"| {dest}' if label else f"{source} {link} {dest}")
     lines.append(f'caption["{"<br/>".join(map(_text, chart.caption))}"]:::caption')
-    if faint := [str(index) for index, arrow in enumerate(chart.arrows, 1) if arrow.faint]:
+    for number, panel in enumerate(chart.panels):
+        lines += [f'subgraph panel{number}["{_text(panel.title)}"]', *_panel(panel), "end"]
+    lines += _CARD_CLASSES if chart.panels else []
+    edges: list[Arrow | Link] = [*chart.arrows, *(e for each in chart.panels for e in each.links)]
+    if faint := [str(index) for index, edge in enumerate(edges, 1) if edge.faint]:
         lines.append(f"linkStyle {','.join(faint)} stroke:#c3cad4,stroke-width:1px")
     return "flowchart TD\n" + "".join(f"    {line}\n" for line in [*lines, *_CLASSES])
+
+
+def _panel(panel: Panel) -> Iterator[str]:
+    yield "direction TB"
+    for card in panel.cards:
+        text = _titled(card.title, filter(None, [*card.lines, card.traffic]))
+        kind = "faint" if card.faint else "alarm" if card.alarm else card.kind
+        node = {"start": '((" "))', "fact": f'(["{text}"])', "phase": f'("{text}")'}
+        shape = node.get(card.kind, f'["{text}"]')
+        yield f"p{card.id}{shape}:::card_{kind}"
+    for link in panel.links:
+        arrow = {"ends": "-.->", "forbids": "--x"}.get(link.kind, "-->")
+        label = f'|"{_text(link.label)}"|' if link.label else ""
+        yield f"p{link.source} {arrow}{label} p{link.dest}"
 
 
 def _id(name: str) -> str:

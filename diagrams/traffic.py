@@ -13,6 +13,7 @@ from statemachine_agent.core.values.path import Hop
 from statemachine_agent.core.values.phrases import counted, duration, outcome
 from statemachine_agent.core.values.run import RESTING
 
+from .cards import panels
 from .chart import Arrow, Chart, Kind, chart_from
 
 
@@ -39,6 +40,8 @@ def with_path(chart: Chart, run: Run) -> Chart:
     for pair, arrow in arrows.items():
         arrows[pair] = _with_traffic(arrow, taken.get(pair, []), run.reason)
     why = [one_line(run.detail, 180)] if run.detail else []
+    if chart.outline and chart.panels:
+        chart = attrs.evolve(chart, panels=list(panels(chart.outline, run)))
     return attrs.evolve(chart, arrows=list(arrows.values()), caption=(outcome(run), *why))
 
 

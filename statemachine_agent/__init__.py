@@ -13,11 +13,13 @@ from .core.middleware import Middleware, Next, NextModel, NextTool, Step
 from .core.values.batch import Slot
 from .core.values.errors import ContractError, Halt, ToolError, last_run
 from .core.values.event import (
+    CallAdmitted,
     CallDecided,
     Event,
     ModelCallEnded,
     ModelCallStarted,
     Observer,
+    Refused,
     RunEnded,
     TextDelta,
     TextDiscarded,
@@ -39,6 +41,7 @@ __all__ = [
     "Agent",
     "Attempt",
     "Bound",
+    "CallAdmitted",
     "CallDecided",
     "CallRecord",
     "CheckResult",
@@ -65,6 +68,7 @@ __all__ = [
     "NextTool",
     "Observer",
     "Outline",
+    "Refused",
     "Reply",
     "Request",
     "Run",

@@ -13,7 +13,17 @@ from statemachine_agent.testing import FunctionModel, ScriptedModel
 from statemachine_agent.tools import calculator
 
 RECORD = Path(__file__).with_name("fixtures") / "surface.txt"
-MODULES = ["", ".diagrams", ".middleware", ".models", ".stores", ".temporal", ".testing", ".tools"]
+MODULES = [
+    "",
+    ".diagrams",
+    ".middleware",
+    ".models",
+    ".policy",
+    ".stores",
+    ".temporal",
+    ".testing",
+    ".tools",
+]
 _AGENT = Agent(ScriptedModel([]))
 # Their attributes are set in __init__, where no class shows them.
 INSTANCES = [_AGENT, _AGENT.tools, _AGENT.model, FunctionModel(str), calculator]
@@ -57,7 +67,8 @@ def current():
         has_own_init = inspect.isfunction(value.__init__) and value is not Model
         takes = inspect.isfunction(value) or (isinstance(value, type) and has_own_init)
         surface[name] = parameters(value) if takes else []
-        if not isinstance(value, type) and type(value).__module__.startswith("statemachine_agent"):
+        is_ours = type(value).__module__.startswith("statemachine_agent")
+        if is_ours and callable(value) and not isinstance(value, type):
             surface[name] = parameters(getattr(value, "function", value))
         for member in members(value, exported) if isinstance(value, type) else ():
             found = getattr(value, member, None)

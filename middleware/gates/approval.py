@@ -65,6 +65,26 @@ class Approval(Middleware):
             inner = {tool.name for each in agent.sub_agents() for tool in each.tools}
             agent.tools.names_of((n for n in self.names or () if n not in inner), "Approval")
 
+    def check_on(self, tool_name: str) -> str | None:
+        if self.names is not None and tool_name not in self.names:
+            return None
+        if self.decide is _cannot_wait:
+            return "Approval denies" + (" some calls" if self.when else "")
+        who = "a function" if self.decide else "a person"
+        return f"{who} approves" + (" some calls" if self.when else "")
+
+    def stops_every_unapproved_call(self, tool_name: str) -> bool:
+        """Find out whether a call to a tool gets past this gate only if a person allows it.
+
+        Args:
+            tool_name: The tool's name.
+
+        Returns:
+            Whether it gates that tool, with no `when` and no `decide`.
+        """
+        is_gated = self.names is not None and tool_name in self.names
+        return is_gated and self.when is None and self.decide in (None, _cannot_wait)
+
     def for_sub_agents(self) -> Approval:
         return self._deciding_by(self.decide or _cannot_wait)
 

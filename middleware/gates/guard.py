@@ -67,6 +67,9 @@ class Guard(Middleware):
         """
         return Halt("guard", detail)
 
+    def check_on(self, tool_name: str) -> str | None:
+        return "a Guard checks each call" if "call" in self._checks else None
+
     async def wrap(self, step: Step, call_next: Next) -> Run:
         run = step.run
         is_first = not run.turns and all(_went_nowhere(hop.source, hop.dest) for hop in run.path)

@@ -9,6 +9,7 @@ import typer
 
 from statemachine_agent.stores import StoreError
 
+from .audit import audit
 from .browse import runs, show
 from .delete import delete
 from .demo import demo
@@ -28,7 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, chat, resume, fork, runs, show, delete, diagram, check, worker):
+for command in (demo, run, chat, resume, fork, runs, show, delete, diagram, check, audit, worker):
     app.command()(command)
 
 

@@ -105,6 +105,9 @@ def _message(
     message: Message, names: dict[str | None, str], decision: Decision | None
 ) -> Iterator[str]:
     decided = f" ({one_line(decision_in_words(decision))})" if decision else ""
+    judged = message.story and message.story.judged
+    if judged and judged.refused_by:
+        decided += f" (refused by {one_line(judged.refused_by, 400)})"
     yield f"\n{_title(message, names)}{decided}:"
     calls = (f"call {call.id}: {call_in_full(call)}" for call in message.tool_calls)
     said = (message.story.notice if message.story else "") + message.content

@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from traceback import extract_tb
 from types import ModuleType
+from typing import Any
 
 from statemachine_agent import Agent
 from statemachine_agent.core.settings import choices
@@ -16,15 +17,24 @@ from .exits import Exit, Failure
 
 def load_agent(target: str) -> Agent:
     """The agent that MODULE:NAME names."""
+    agent: Agent = load_named(target, Agent)
+    return agent
+
+
+def load_named(target: str, *kinds: type) -> Any:
+    """What --agent MODULE:NAME names, which must be of one of these kinds."""
     module, name = _module_of(target, "--agent")
-    agents = {key: each for key, each in vars(module).items() if isinstance(each, Agent)}
-    if name not in agents:
-        kind = type(getattr(module, name, None)).__name__
+    found = {key: each for key, each in vars(module).items() if isinstance(each, kinds)}
+    if name not in found:
+        kind, wanted = (
+            type(getattr(module, name, None)).__name__,
+            " or ".join(k.__name__ for k in kinds),
+        )
         other = f" ({target} is a {kind})" if hasattr(module, name) else ""
         raise Failure(
-            f"{module.__name__} has no Agent named {name!r}; {choices(name, agents)}{other}"
+            f"{module.__name__} has no {wanted} named {name!r}; {choices(name, found)}{other}"
         )
-    return agents[name]
+    return found[name]
 
 
 def load_deps(target: str) -> object:

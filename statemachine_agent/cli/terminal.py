@@ -8,12 +8,17 @@ import json
 import os
 import select
 import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
 from statemachine_agent import ToolCall
 from statemachine_agent.core.printable import printable
+
+T = TypeVar("T")
 
 _NOBODY = "Nobody is here to approve it."
 _asking = asyncio.Lock()
@@ -27,6 +32,23 @@ def say(text: str, style: str = "", *, stderr: bool = True, end: str = "\n") -> 
         console.print(Text(text, style), end=end)
     else:
         print(text, end=end, file=console.file, flush=True)
+
+
+def progress(items: Iterable[T], what: str) -> Iterator[T]:
+    """Yield the items, and say on stderr how many are done: in place, or else every two seconds."""
+    in_place, said = sys.stderr.isatty(), time.monotonic()
+    for number, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - said > (0.1 if in_place else 2):
+            said = time.monotonic()
+            print(
+                f"{number:,} {what} so far",
+                end="\r" if in_place else "\n",
+                file=sys.stderr,
+                flush=True,
+            )
+    if in_place:
+        print(" " * 40, end="\r", file=sys.stderr, flush=True)
 
 
 def has_terminal() -> bool:

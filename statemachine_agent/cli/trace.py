@@ -11,6 +11,7 @@ from statemachine_agent import (
     Event,
     ModelCallEnded,
     ModelError,
+    Refused,
     Run,
     RunEnded,
     TextDelta,
@@ -67,6 +68,9 @@ def _lines(event: Event) -> Iterator[tuple[str, str]]:
             yield f"the server asks for a wait of {wait:.0f} s", "yellow"
         case CallDecided(call=call, decision=decision):
             yield f"  {one_line(call.name, 64)} {one_line(decision_in_words(decision))}", "yellow"
+        case Refused(call=call, rule=rule):
+            what = one_line(call.name, 64) if call.id else "the answer"
+            yield f"  {what} refused by {one_line(rule)}", "yellow"
         case ToolCallStarted(call=call):
             yield f"  call: {_call(call)}", ""
         case ToolCallEnded(call=call, result=result):

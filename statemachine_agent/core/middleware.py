@@ -38,6 +38,8 @@ class Step(Struct, frozen=True, eq=False):
     """The tightest bound on each quantity, such as `bounds["tokens"]`."""
     _model_call: Any = None
     """Inside `wrap_model`, the engine's record of that call."""
+    _passage: Any = None
+    """Inside `wrap_tool`, in a run that has judges, the engine's record of that call."""
 
     @property
     def agent(self) -> Agent:
@@ -107,6 +109,7 @@ class Step(Struct, frozen=True, eq=False):
             self.deadline if deadline is None else min(deadline, self.deadline),
             lowered(self.bounds, limits) if limits else self.bounds,
             self._model_call,
+            self._passage,
         )
 
     async def ask(self, request: Request) -> Reply:
@@ -310,6 +313,17 @@ class Middleware:
             which gets the events of that call alone.
         """
         return nullcontext()
+
+    def check_on(self, tool_name: str) -> str | None:
+        """Say how this middleware governs a tool, for the list that `check` prints.
+
+        Args:
+            tool_name: One of the agent's tools.
+
+        Returns:
+            A few words, such as "a person approves". By default, nothing.
+        """
+        return None
 
     def for_sub_agents(self) -> Middleware | None:
         """Extend this middleware to sub-agents, which otherwise have only their own stacks.

@@ -9,6 +9,7 @@ from itertools import count
 
 from statemachine_agent import (
     Agent,
+    CallAdmitted,
     Event,
     Middleware,
     ModelCallEnded,
@@ -88,7 +89,8 @@ def _needs_saving(event: Event, is_own: bool) -> bool:
     # A turn's reply needs no save of its own, because its transition is about to be saved.
     if isinstance(event, ModelCallEnded):
         return not (is_own and event.reply and event.agent.program.counts_turn(event.run))
-    return isinstance(event, ModelCallStarted | Transitioned | ToolCallStarted | ToolCallEnded)
+    about_a_call = ToolCallStarted | CallAdmitted | ToolCallEnded
+    return isinstance(event, ModelCallStarted | Transitioned | about_a_call)
 
 
 def saving(agent: Agent, store: Store) -> Agent:

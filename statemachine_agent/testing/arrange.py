@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from statemachine_agent import Agent, Message, Reply, Request, Run, ToolCall, Usage
+from statemachine_agent import Agent, Message, Reply, Request, Run, ToolCall, ToolError, Usage
+from statemachine_agent.core.functions.text import to_text
 from statemachine_agent.core.machine.table import State
 from statemachine_agent.core.settings import choices
+from statemachine_agent.policy.conditions import Phase, name_of
+from statemachine_agent.policy.enforcing import phases_of
+from statemachine_agent.policy.knowledge import STARTING_PHASE
 
 from .copies import standing_for, unobserving
 from .scripted import ScriptedModel, reply
 
 Said = str | ToolCall | Reply
+Earlier = ToolCall | tuple[ToolCall, object]
 
 
 def run_in(
@@ -21,6 +26,8 @@ def run_in(
     agent: Agent | None = None,
     goal: str = "The goal.",
     history: Iterable[Message] = (),
+    phase: str | Phase | None = None,
+    after: Iterable[Earlier] = (),
     tokens: int | None = None,
     deps: Any = None,
     **fields: Any,
@@ -36,6 +43,9 @@ def run_in(
             That request offers the tools that the agent's `SelectTools` chooses.
         goal: The run's goal.
         history: The messages before the goal.
+        phase: The phase to be in, for an agent with `Phases`. The calls of `after` are made there.
+        after: Calls that have run already, each in a turn of its own. Each is a call, whose result
+            is "ok", or a pair of a call and what its tool returned. A `ToolError` is a failure.
         tokens: The usage so far.
         deps: What `SelectTools` gets as `step.deps`. If you pass none and its function fails, the
             request offers every tool.
@@ -45,9 +55,9 @@ def run_in(
         The run, for `agent.step`.
 
     Raises:
-        ValueError: There is no such state, or `messages=` lacks the calls that are open.
+        ValueError: There is no such state or phase, or `messages=` lacks the calls that are open.
     """
-    run = arranged(agent, state, said, goal, history, tokens, fields)
+    run = arranged(agent, state, said, begun(agent, goal, history, phase, after), tokens, fields)
     if agent is None or "request" in fields:
         return run
     try:
@@ -58,23 +68,49 @@ def run_in(
         return run  # A test may well give its deps only to the step that follows.
 
 
+def begun(
+    agent: Agent | None,
+    goal: str,
+    history: Iterable[Message],
+    phase: str | Phase | None,
+    after: Iterable[Earlier],
+) -> Run:
+    """A run that started in `phase`, and has made the calls of `after`."""
+    run = (agent or Agent(ScriptedModel([]))).start(goal, history)
+    if phase is not None:
+        if agent is None or (machine := phases_of(agent.program)) is None:
+            raise ValueError("phase= needs an agent that has Phases")
+        if (name := name_of(phase)) not in machine.phases:
+            raise ValueError(f"no phase is named {name!r}; {choices(name, machine.phases)}")
+        run = run.with_note(STARTING_PHASE, name)
+    for each in [after] if isinstance(after, ToolCall) else after:
+        made, returned = each if isinstance(each, tuple) else (each, "ok")
+        if not isinstance(made, ToolCall):
+            raise TypeError(f"after= takes calls, and pairs of a call and its result; not {each!r}")
+        if agent and made.name not in (names := [tool.name for tool in agent.program.tools]):
+            raise ValueError(f"after=: no tool is named {made.name!r}; {choices(made.name, names)}")
+        run, failed = run.with_reply(reply(made)), isinstance(returned, ToolError)
+        result = run.batch[0].call.result(
+            str(returned) if failed else to_text(returned), is_error=failed
+        )
+        run = run.replace(messages=run.messages.plus(result), batch=(), reply=None)
+    return run
+
+
 def arranged(
     agent: Agent | None,
     state: str,
     said: tuple[Said, ...],
-    goal: str,
-    history: Iterable[Message],
+    run: Run,
     tokens: int | None,
     fields: dict[str, Any],
 ) -> Run:
-    """What `run_in` builds, with a request that no middleware has edited."""
-    owner = agent or Agent(ScriptedModel([]))
-    program = owner.program
+    """What `run_in` makes of a run that has `begun`. No middleware has edited its request."""
+    program = (agent or Agent(ScriptedModel([]))).program
     if state not in program.table.names:
         raise ValueError(f"no state is named {state!r}; {choices(state, program.table.names)}")
     does = program.transitions[state].state if state in program.transitions else State(state)
 
-    run = owner.start(goal, history)
     is_before_a_turn = does.begins_turn or state == program.first_state
     if said or not is_before_a_turn:
         run = run.replace(request=agent and program.request(run.messages))

@@ -9,18 +9,22 @@ from weakref import WeakKeyDictionary
 import attrs
 
 from statemachine_agent import Agent, Run
+from statemachine_agent.core.machine.outlining import outline_of
+from statemachine_agent.core.printable import one_line
 from statemachine_agent.diagrams.chart import Chart, Way, chart_of
 from statemachine_agent.diagrams.dot import to_graph
 from statemachine_agent.diagrams.render import NoRenderer, render
 
 from .copies import original_of
 from .hostile import HostileModel
+from .rule_coverage import RuleCoverage
 
 
 @attrs.define
 class _Covered:
     name: str
     chart: Chart
+    rules: RuleCoverage
     taken: set[Way] = attrs.Factory(set)
 
     @property
@@ -31,15 +35,15 @@ class _Covered:
 class Coverage:
     """Collects the transitions of a test suite, by machine.
 
-    Agents with the same states, edges, halts and kinds of middleware count as one machine, since
-    tests build theirs afresh, with other scripts and lower limits.
+    Agents with the same states, edges, halts, rules and kinds of middleware count as one machine,
+    since tests build theirs afresh, with other scripts and lower limits.
     """
 
     def __init__(self) -> None:
         self._machines: dict[object, _Covered] = {}
         self._of_agent: WeakKeyDictionary[Agent, _Covered] = WeakKeyDictionary()
 
-    def record(self, runner: Agent, run: Run) -> None:
+    def record(self, runner: Agent, before: Run, run: Run) -> None:
         """Note the transition that `run` has just committed."""
         agent = original_of(runner)
         if agent is None or isinstance(agent.model, HostileModel):
@@ -48,8 +52,12 @@ class Coverage:
             chart = chart_of(agent)
             kinds = [repr(each).partition(" ")[0] for each in agent.middleware]
             name = ", ".join(kinds) or "no middleware"
-            key = name, frozenset(chart.ways())
-            self._of_agent[agent] = self._machines.setdefault(key, _Covered(name, chart))
+            rules = outline_of(agent.program).rules
+            key = name, frozenset(chart.ways()), repr(rules)
+            covered = _Covered(name, chart, RuleCoverage(rules))
+            self._of_agent[agent] = self._machines.setdefault(key, covered)
+        if agent.program.judging:
+            self._of_agent[agent].rules.record(agent.program, before, run)
         hop = run.path[-1]
         reason = run.reason if hop.dest == "halted" else None
         self._of_agent[agent].taken.add(Way(hop.source, hop.dest, reason))
@@ -61,6 +69,7 @@ class Coverage:
             every, missed = len(machine.chart.ways()), machine.missed
             yield f"machine {number} ({machine.name}): {every - len(missed)} of {every} taken"
             yield from (f"  never: {way}" for way in missed)
+            yield from (f"  {one_line(gap, 400)}" for gap in machine.rules.gaps())
             if folder:
                 yield f"  drawn: {_draw(machine, folder / f'machine-{number}')}"
 

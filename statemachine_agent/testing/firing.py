@@ -24,8 +24,9 @@ from statemachine_agent import (
 )
 from statemachine_agent.core.engine.standing_in import halt_undeclared
 from statemachine_agent.core.machine.table import LOOP
+from statemachine_agent.policy import Phase
 
-from .arrange import Said, arranged, with_selected_tools
+from .arrange import Earlier, Said, arranged, begun, with_selected_tools
 from .scripted import FunctionModel
 
 
@@ -35,6 +36,8 @@ def fire(
     *said: Said,
     goal: str = "The goal.",
     history: Iterable[Message] = (),
+    phase: str | Phase | None = None,
+    after: Iterable[Earlier] = (),
     tokens: int | None = None,
     deps: Any = None,
     on_event: Observer | None = None,
@@ -50,6 +53,9 @@ def fire(
         *said: What the model has just said: text and calls, or one whole `Reply`.
         goal: The run's goal.
         history: The messages before the goal.
+        phase: The phase to be in, for an agent with `Phases`. The calls of `after` are made there.
+        after: Calls that have run already, each in a turn of its own. Each is a call, whose result
+            is "ok", or a pair of a call and what its tool returned. A `ToolError` is a failure.
         tokens: The usage so far.
         deps: What tools and middleware get as `deps`.
         on_event: Called with each event of the transition.
@@ -59,9 +65,9 @@ def fire(
         The run in its next state.
 
     Raises:
-        ValueError: There is no such state, or `messages=` lacks the calls that are open.
+        ValueError: There is no such state or phase, or `messages=` lacks the calls that are open.
     """
-    run = arranged(agent, state, said, goal, history, tokens, fields)
+    run = arranged(agent, state, said, begun(agent, goal, history, phase, after), tokens, fields)
     if "request" not in fields:
         run = with_selected_tools(agent, run, deps)
     return agent.step(run, deps=deps, on_event=on_event)
@@ -86,16 +92,17 @@ def fire_alone(
         inner: A function of the step that stands for `call_next` in `wrap`, and returns the run.
             It may halt with any reason. Without it, the state's real work runs.
         model: The model for the real work. By default it says "ok".
-        tools: The tools for the real work. Any other tool that `said` calls returns "ok".
+        tools: The tools for the real work. Any other tool that is called returns "ok".
         clock: The source of time, such as a `FakeClock`.
         **fields: Any keyword of `fire`.
 
     Returns:
         The run in its next state.
     """
+    earlier = [each[0] if isinstance(each, tuple) else each for each in fields.get("after", ())]
     agent = Agent(
         model or FunctionModel(lambda _: "ok"),
-        _with_stand_ins(tools, middleware, said),
+        _with_stand_ins(tools, middleware, [*said, *earlier]),
         middleware=[middleware],
         machine=_doing_only(inner) if inner else None,
         clock=clock,

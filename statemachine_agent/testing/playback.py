@@ -50,6 +50,12 @@ def _saved_call() -> Exchange | None:
     return playing[1] if playing else None
 
 
+def _was_turned_away(result: Message) -> bool:
+    """Whether a rule refused the call, or asked a person who did not allow it."""
+    story = result.story
+    return bool(story and story.judged and story.status == "not_run")
+
+
 class InnerStandIn(Middleware):
     def __init__(self, recording: Recording, compares_requests: bool, models: list[Model]) -> None:
         self._billing = {name_of(each): billing_of(each) for each in models}
@@ -111,7 +117,8 @@ class InnerStandIn(Middleware):
 
     async def wrap_tool(self, step: Step, call: ToolCall, call_next: NextTool) -> Message:
         visit, result = self._recording.visit(step), self._recording.result(step.run.turns, call)
-        if not result.content.startswith(_TOO_LATE):
+        # What the rules say now is compared apart, since that takes the sub-agents' calls too.
+        if not result.content.startswith(_TOO_LATE) and not _was_turned_away(result):
             if call.id not in visit.edited and (refusal := step.why_not(call)):
                 raise ToolError(refusal)
             if call.id in visit.unrun:
@@ -154,7 +161,13 @@ class OuterStandIn(Middleware):
         result = self._recording.results.get((step.run.turns, slot.call.id))
         edited = slot.started and slot.call.id in self._recording.visit(step).edited
         if result and (edited or result.content.startswith(_TOO_LATE)):
-            return structs.replace(slot, result=result, pending=False, allowed=None)
+            slot = structs.replace(slot, result=result, pending=False, allowed=None)
+        story = result and result.story
+        if story and story.judged:  # A policy reads its facts from all of this.
+            call = slot.call
+            if story.name is not None:
+                call = call.replace(name=story.name, arguments=story.arguments)
+            slot = structs.replace(slot, call=call, runs=story.runs, judged=story.judged)
         return slot
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:

@@ -1,7 +1,9 @@
-"""The pytest plugin, which pytest finds by itself: a fake clock, and transition coverage."""
+"""The pytest plugin, which pytest finds by itself: a fake clock, coverage and whole stories."""
 
 from __future__ import annotations
 
+import traceback
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -18,12 +20,29 @@ def fake_clock() -> FakeClock:
     return FakeClock()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None]:
+    """Show the whole story of a failed `assert prove(...)`, which pytest would cut short."""
+    try:
+        return (yield)
+    except AssertionError as error:
+        from statemachine_agent.policy import Proof
+
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        # The rewritten assert keeps the value of each of its parts in a local variable.
+        stories = {each.story for each in frame.f_locals.values() if type(each) is Proof}
+        for story in stories:
+            if story[:60] in str(error) and story not in str(error):
+                error.add_note(story.replace(" (1) ", "\n(1) ").replace(". (", ".\n("))
+        raise
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("statemachine-agent")
     group.addoption(
         "--transition-coverage",
         action="store_true",
-        help="list the edges and halts that no test took",
+        help="list the edges, halts, rules and moves that no test took",
     )
     group.addoption(
         "--transition-diagrams",
@@ -46,7 +65,7 @@ class _Reporter:
         commit = Scope.commit
 
         def commit_and_record(scope: Scope, run: Run) -> Run:
-            coverage.record(scope.agent, run)
+            coverage.record(scope.agent, scope.committed, run)
             return commit(scope, run)
 
         # The engine is patched, so that it need not carry a hook that only tests would use.

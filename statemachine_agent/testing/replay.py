@@ -17,6 +17,7 @@ from .copies import standing_for, unobserving
 from .fake_clock import FakeClock
 from .playback import InnerStandIn, OuterStandIn
 from .recording import Differs, Recording
+from .verdicts import OtherVerdict, first_other_verdict
 
 _FROM_OUTSIDE = ("interrupted", "rate_limit", "quota")
 """Halts whose cause was not in the run. A replay cannot repeat one, so it ends there."""
@@ -43,7 +44,8 @@ def replay(agent: Agent, saved: Run, *, deps: Any = None, requests: bool = True)
 
     No model and no tool is called. Replies, results, decisions, tokens and time come from the run.
     The middleware and custom states are the agent's own, and really run, but observers do not.
-    Then the run of each sub-agent that is a tool is played back in the same way.
+    Then the run of each sub-agent that is a tool is played back in the same way. A call that the
+    agent's rules now refuse, allow or ask about, and did not then, is a difference.
 
     Args:
         agent: The agent as it is now.
@@ -54,13 +56,19 @@ def replay(agent: Agent, saved: Run, *, deps: Any = None, requests: bool = True)
     Returns:
         The first difference, if there is one.
     """
-    return _replay_tree(agent, saved, deps, requests, _FROM_OUTSIDE)
+    other_verdict = first_other_verdict(agent, saved, deps)
+    return _replay_tree(agent, saved, deps, requests, _FROM_OUTSIDE, other_verdict)
 
 
 def _replay_tree(
-    agent: Agent, saved: Run, deps: Any, requests: bool, outside: Collection[str]
+    agent: Agent,
+    saved: Run,
+    deps: Any,
+    requests: bool,
+    outside: Collection[str],
+    other_verdict: OtherVerdict | None = None,
 ) -> Replay:
-    if not (own := _replay_one(agent, saved, deps, requests, outside)):
+    if not (own := _replay_one(agent, saved, deps, requests, outside, other_verdict)):
         return own
     program = agent.program
     # A sub-agent also halts at its parent's budgets and deadline, which its own replay lacks.
@@ -75,7 +83,12 @@ def _replay_tree(
 
 
 def _replay_one(
-    agent: Agent, saved: Run, deps: Any, requests: bool, outside: Collection[str]
+    agent: Agent,
+    saved: Run,
+    deps: Any,
+    requests: bool,
+    outside: Collection[str],
+    other_verdict: OtherVerdict | None = None,
 ) -> Replay:
     recording = Recording(saved)
     player, from_outside = _player(agent, recording, requests)
@@ -85,6 +98,8 @@ def _replay_one(
     run = run.replace(id=saved.id, notes=saved.first_notes)
     while not run.finished and not _is_at_the_end(run, saved, from_outside):
         before = run
+        if other_verdict and run.batch and run.turns == other_verdict.turn:
+            return Replay(run, _at(agent, run, other_verdict.difference))
         try:
             run = player.step(recording.decided(run), deps=deps, on_event=lambda _: None)
         except Differs as differs:

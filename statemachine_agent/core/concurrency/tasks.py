@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Coroutine
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -12,6 +13,9 @@ T = TypeVar("T")
 
 # The event loop holds a task only weakly, and an abandoned one has no other owner.
 _alive: dict[asyncio.Task[Any], Coroutine[Any, Any, Any]] = {}
+
+tracked_work: ContextVar[set[Any] | None] = ContextVar("tracked_work", default=None)
+"""While it is set, it holds each task and each job on a thread from its start to its end."""
 
 
 class Outcome(Struct, Generic[T], frozen=True):
@@ -45,6 +49,9 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[Outcome[T]]:
     task = asyncio.ensure_future(outcome_of(work))
     _alive[task] = work
     task.add_done_callback(_forget)
+    if (tracked := tracked_work.get()) is not None:
+        tracked.add(task)
+        task.add_done_callback(tracked.discard)
     return task
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from .forks import PerProcess
 from .inbox import inbox_of
-from .tasks import Outcome
+from .tasks import Outcome, tracked_work
 
 T = TypeVar("T")
 
@@ -38,7 +38,8 @@ class _Pool:
         self._waiting = 0
 
     def start(self, job: _Job) -> None:
-        self._jobs.put(job)
+        tracked = tracked_work.get()
+        self._jobs.put(job if tracked is None else _tracked(job, tracked))
         self._keep_one_waiting()
 
     def _keep_one_waiting(self) -> None:
@@ -76,6 +77,17 @@ class _Pool:
             outcome = Outcome(error=error)
         self._count(+1)
         report(outcome)
+
+
+def _tracked(job: _Job, tracked: set[Any]) -> _Job:
+    function, report = job
+
+    def untrack_and_report(outcome: Outcome[Any]) -> None:
+        tracked.discard(job)
+        report(outcome)
+
+    tracked.add(job)
+    return function, untrack_and_report
 
 
 _pool = PerProcess(_Pool)

@@ -88,6 +88,8 @@ def _moved(scope: Scope, run: Run, dest: str) -> Run:
     )
     if dest in RESTING or (run.state, dest) in scope.program.turn_ends or _is_unusual(scope):
         hop = _with_more(hop, scope, run)
+    if (judges := scope.judges) and ((changes := judges.changes()) or judges.refused_answer):
+        hop = structs.replace(hop, changes=changes, refused_by=judges.refused_answer or None)
     return run.replace(
         state=dest,
         answer=run.proposal if dest == "done" else run.answer,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Iterator
+from typing import Any
 
 from msgspec import structs
 
@@ -14,18 +15,21 @@ from ..functions.registry import ToolRegistry
 from ..functions.text import Output
 from ..limits.deadline import Overdue
 from ..middleware import Step
+from ..ordering import Touched, waves
 from ..values.arguments import decode_arguments
 from ..values.batch import NO_TIME, UNKNOWN, Slot
 from ..values.errors import CallWaits, Halt, ToolError
 from ..values.event import CallDecided, ToolCallEnded, ToolCallStarted
 from ..values.message import Message, ToolCall
 from ..values.run import Run
+from .admitting import through_judges
+from .judges import Judges
 from .scope import deadline_for, scope_of
 from .tool_calls import valid_arguments
 
 
 async def run_open_calls(step: Step) -> Run:
-    """The run, with a result for each call that was open; or paused, if a sub-agent waits.
+    """The run, with a result for each call that was open; or paused, if a call waits.
 
     Then the calls that ran beside that one keep their results, and those after it stay open.
     """
@@ -33,15 +37,30 @@ async def run_open_calls(step: Step) -> Run:
     if scope.observers.listening:
         step = step.using(run=report_decisions(step))
     for group in _groups(scope.program.tools, _slots_to_run(step)):
-        if (run := scope.update(step.run)) is not step.run:
-            step = step.using(run=run)  # So that these calls see the results of earlier ones.
-        if len(group) == 1:
-            await _answer(step, group[0])
+        if scope.judges and len(group) > 1:
+            await _answer_in_waves(step, scope.judges, group)
         else:
-            await _answer_together(step, deque(group))
-        if scope.sub_runs.by_call and not all(map(scope.tool_calls.has_ended, group)):
-            return _paused_for_sub_agents(scope.sub_runs.in_batch(scope.update(step.run)))
+            await _answer_all(step, group)
+        may_wait = scope.judges or scope.sub_runs.by_call
+        if may_wait and not all(map(scope.tool_calls.has_ended, group)):
+            return _paused(scope.sub_runs.in_batch(scope.update(step.run)))
     return scope.update(step.run)
+
+
+def _answer_all(step: Step, slots: list[Slot]) -> Awaitable[None]:
+    if (run := scope_of(step).update(step.run)) is not step.run:
+        step = step.using(run=run)  # So that these calls see the results of earlier ones.
+    return _answer(step, slots[0]) if len(slots) == 1 else _answer_together(step, deque(slots))
+
+
+async def _answer_in_waves(step: Step, judges: Judges, group: list[Slot]) -> None:
+    """Answer calls that clash in call order. One that clashes with a call that waits stays open."""
+    touches, waiting = [judges.touches(slot.call) for slot in group], Touched()
+    for wave in waves(touches):
+        await _answer_all(step, [group[each] for each in wave if not waiting.clash(touches[each])])
+        for each in wave:
+            if not scope_of(step).tool_calls.has_ended(group[each]):
+                waiting.add(touches[each])
 
 
 def report_decisions(step: Step) -> Run:
@@ -56,23 +75,28 @@ def report_decisions(step: Step) -> Run:
     return run.replace(batch=tuple(batch))
 
 
-def _paused_for_sub_agents(run: Run) -> Run:
+def _paused(run: Run) -> Run:
     if names := ", ".join(dict.fromkeys(call.name for call in run.pending)):
         return run.pause(f"The run waits for a decision on: {names}.")
     return run.pause("The run waits for a sub-agent, which is paused.")
 
 
 def _slots_to_run(step: Step) -> list[Slot]:
-    """The open calls, and those that were cut short and can go on. Other such calls are ended."""
+    """The open calls, those that a judge holds, and those that were cut short and can go on.
+
+    Other calls that were cut short are ended.
+    """
     slots, scope = [], scope_of(step)
     for slot in step.run.batch:
-        if slot.result or slot.pending:
+        if slot.result or (slot.pending and not slot.judged):
             continue
         if not slot.started or scope.program.can_go_on_with(slot.call.name):
             slots.append(slot)
         else:
             result = slot.call.result(UNKNOWN.format("it was cut short"), is_error=True)
             scope.tool_calls.end(slot, result)
+            if scope.judges and slot.runs:
+                scope.judges.tell(slot.call, "unknown")
             scope.observers.post(ToolCallEnded, scope.newest, slot.call, result)
     return slots
 
@@ -125,8 +149,13 @@ async def _answer(step: Step, slot: Slot) -> None:
     """Send one call through `wrap_tool`, and give it the result or the error that comes out."""
     scope = scope_of(step)
     observers, call = scope.observers, slot.call
+    if slot.pending:
+        return
     scope.watchdog.check()
     scope.tool_calls.announce(slot)
+    passage, result = scope.judges.open(slot) if scope.judges else None, None
+    if passage:
+        step = structs.replace(step, _passage=passage)
     try:
         if observers.listening:
             observers.post(ToolCallStarted, scope.newest, call)
@@ -137,9 +166,13 @@ async def _answer(step: Step, slot: Slot) -> None:
         except ToolError as failure:
             result, error = call.result(str(failure), is_error=True), failure.__cause__ or failure
         except CallWaits:
+            if passage:
+                passage.entered = None  # It has not ended.
             return
     finally:
-        scope.tool_calls.withdraw(call)
+        if passage:
+            passage.judges.leave(passage, result)
+        slot = scope.tool_calls.withdraw(call)
     scope.watchdog.leave_if_given_up()
     if result.tool_call_id != call.id:  # A middleware may have answered from a cache.
         result = result.replace(tool_call_id=call.id)
@@ -150,12 +183,19 @@ async def _answer(step: Step, slot: Slot) -> None:
         await observers.deliver()
 
 
-async def invoke(step: Step, call: ToolCall) -> Message:
+def invoke(step: Step, call: ToolCall) -> Awaitable[Message]:
     """The centre of `wrap_tool`: validate the call as it now stands, and run its tool."""
-    scope = scope_of(step)
+    if step._passage:
+        return through_judges(step, call, _run_tool)
     if not isinstance(call.arguments, dict):  # A middleware may hand them on as JSON text.
         call = call.replace(arguments=decode_arguments(call.arguments))
-    arguments = valid_arguments(call, scope.program.tools, step.run.request)
+    return _run_tool(step, call, None)
+
+
+async def _run_tool(step: Step, call: ToolCall, arguments: dict[str, Any] | None) -> Message:
+    scope = scope_of(step)
+    if arguments is None:
+        arguments = valid_arguments(call, scope.program.tools, step.run.request)
     tool = scope.program.tools[call.name]
     used = scope.tool_calls.seconds_before_pause(call)
     deadline, began = deadline_for(step, "tool_seconds", used), scope.now() - used

@@ -7,6 +7,7 @@ import asyncio
 from ..values.errors import attach_run
 from ..values.run import RESTING, Run
 from . import work
+from .admitting import with_answer_judged
 from .commit import commit
 from .scope import Scope
 
@@ -17,10 +18,16 @@ async def drive(scope: Scope, *, once: bool = False) -> Run:
         await scope.watchdog.supervise(_loop(scope, once), on_give_up=lambda: _give_up(scope))
     except BaseException as error:
         attach_run(error, scope.last_good())
-        await scope.observers.close(scope.watchdog, error)
+        await _close(scope, error)
         raise
-    await scope.observers.close(scope.watchdog, None)
+    await _close(scope, None)
     return scope.committed
+
+
+async def _close(scope: Scope, error: BaseException | None) -> None:
+    if scope.judges:
+        scope.judges.close()
+    await scope.observers.close(scope.watchdog, error)
 
 
 async def _loop(scope: Scope, once: bool) -> None:
@@ -32,7 +39,10 @@ async def _loop(scope: Scope, once: bool) -> None:
         if observers.listening:
             await observers.deliver()
         source = run.state
-        run = commit(scope, await fire(scope.new_step()))
+        run = await fire(scope.new_step())
+        if scope.judges and scope.judges.own:
+            run = await with_answer_judged(scope, scope.judges, run)
+        run = commit(scope, run)
         if once or run.state in RESTING:
             return await observers.deliver()
         if (source, run.state) in program.step_limit.edges:
@@ -45,4 +55,6 @@ def _give_up(scope: Scope) -> None:
     """The work ignored a deadline or a stop. End the run without it, on what it had finished."""
     scope.model_calls.ledger.settle_abandoned()
     if scope.committed.state not in RESTING and (halt := scope.watchdog.halt_due()):
-        commit(scope, scope.with_progress(scope.newest).halt(halt.reason, halt.detail))
+        run = scope.with_progress(scope.newest).halt(halt.reason, halt.detail)
+        # No time is left to judge an answer.
+        commit(scope, run.replace(answer=None) if scope.program.judging else run)

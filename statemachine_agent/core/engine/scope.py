@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..concurrency import threads
 from ..functions.context import Context
+from ..judging import CUT_SHORT
 from ..limits.deadline import Overdue, StopSignal, Watchdog
 from ..limits.ledger import Ledger
 from ..machine.outlining import outline_of
@@ -19,6 +20,7 @@ from ..values.event import Observer
 from ..values.message import ToolCall
 from ..values.model import Reply, Request
 from ..values.run import RESTING, Run
+from .judges import Judges
 from .model_calls import ModelCalls
 from .observers import Observers
 from .sub_runs import SubRunsUnderWay
@@ -70,6 +72,13 @@ class Scope:
         self.sub_runs = SubRunsUnderWay()
         self.parent = parent
         """The step of the calling run, if this run is a sub-agent's."""
+        self.top: Scope | None = (outer.top or outer) if outer else None
+        """For a sub-agent's run, the scope of the run that the caller started."""
+        self.can_pause: bool = outer is None or bool(
+            outer.can_pause and parent_call and outer.program.pauses_for(parent_call.name)
+        )
+        """Whether a pause here reaches the caller."""
+        self.judges: Judges | None = self._judges(outer)
         self.observers: Observers = Observers(
             agent, self.hooks, run, observers, outer.observers if outer else None
         )
@@ -79,6 +88,17 @@ class Scope:
         if parent and outer:
             self.watchdog.tighten_to_parent(parent.time_left)
             outer.sub_runs.add(parent_call.id if parent_call else None, run.id, self.snapshot)
+            if passage := parent._passage:
+                # The sub-agent's own calls take their turns, and must not wait for this one.
+                passage.runs_agent = True
+                passage.judges.release(passage)
+
+    def _judges(self, outer: Scope | None) -> Judges | None:
+        top, above = self.top.committed if self.top else None, outer.judges if outer else None
+        own = [each._judge_for(self.program, top) for each in self.program.judging]
+        if not own and not above:
+            return None
+        return Judges(own, above, self.committed, self.tool_calls, self.can_pause)
 
     def new_step(self) -> Step:
         """The step for the next transition."""
@@ -112,6 +132,8 @@ class Scope:
         self.model_calls.end_transition()
         self.tool_calls.end_transition()
         self.sub_runs.by_call.clear()
+        if self.judges:
+            self.judges.begin(run)
         return run
 
     def last_good(self) -> Run:
@@ -119,6 +141,8 @@ class Scope:
         if self.committed.state in RESTING:
             return self.committed
         run = self.sub_runs.in_batch(self.with_progress(self.committed))
+        if self.judges and None in self.sub_runs.by_call:
+            run = run.with_note(CUT_SHORT, [*run.notes.get(CUT_SHORT, ()), len(run.messages)])
         return run.replace(elapsed=self.elapsed())
 
     # The rest is what a `Step` asks of the engine, and is documented there.
@@ -128,7 +152,8 @@ class Scope:
 
     def snapshot(self) -> Run:
         run = self.model_calls.ledger.charged_for_calls_in_flight(self.last_good())
-        return self.tool_calls.with_announced_as_started(run)
+        # Under judges, a call counts as started only once it has been admitted.
+        return run if self.judges else self.tool_calls.with_announced_as_started(run)
 
     def estimate(self, step: Step, request: Request) -> int:
         return self.model_calls.forecast(step, request).input_tokens

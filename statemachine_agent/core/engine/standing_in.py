@@ -1,9 +1,13 @@
-"""For the test kit, whose stand-ins must leave the same marks on a run as real work does."""
+"""What the test kit and `Phases` need of the engine, beyond what a `Step` offers.
+
+The kit's stand-ins must leave the same marks on a run as real work does.
+"""
 
 from __future__ import annotations
 
 from typing import NoReturn
 
+from ..judging import Judge, Judging
 from ..middleware import Step
 from ..values.errors import LimitReached
 from ..values.message import Message, ToolCall
@@ -15,6 +19,13 @@ from .scope import scope_of
 def run_before(step: Step) -> Run:
     """The run as it was when this transition began."""
     return scope_of(step).committed
+
+
+def judge_of(step: Step, middleware: Judging) -> Judge:
+    """The judge that this middleware of the step's agent has made for the run."""
+    scope = scope_of(step)
+    assert scope.judges is not None
+    return scope.judges.own[scope.program.judging.index(middleware)]
 
 
 def is_turn(step: Step) -> bool:

@@ -30,9 +30,9 @@ class ToolCalls:
         """Note that a call is on its way through `wrap_tool`, and may be entered at any moment."""
         self._announced[slot.call.id] = slot
 
-    def withdraw(self, call: ToolCall) -> None:
+    def withdraw(self, call: ToolCall) -> Slot:
         """Note that a call has come back out of `wrap_tool`, with or without a result."""
-        del self._announced[call.id]
+        return self._announced.pop(call.id)
 
     def enter(self, call: ToolCall) -> None:
         """Note that the tool is being entered. `call` has the arguments that it really gets."""
@@ -40,6 +40,24 @@ class ToolCalls:
         self._slots[call.id] = _started(before, before.call if before.runs else call)
         self._outputs.pop(call.id, None)
         self.any_begun = True
+
+    def amend(self, call_id: str, **changes: Any) -> None:
+        """Change the slot of a call that is on its way through `wrap_tool`."""
+        for slots in (self._announced, self._slots):
+            if call_id in slots:
+                slots[call_id] = structs.replace(slots[call_id], **changes)
+
+    def hold(self, call: ToolCall) -> None:
+        """Make an announced call wait for a decision, with the arguments that it now has."""
+        before = self._announced[call.id]
+        # A call that waits for a second time needs a new id, or an old decision could reach it.
+        pending_id = before.pending_id and f"{before.pending_id}+"
+        self._slots[call.id] = Slot(call, pending=True, pending_id=pending_id, judged=before.judged)
+        self.any_begun = True
+
+    def status_of(self, call_id: str) -> Status:
+        """How the tool of a call that was entered has ended."""
+        return self._outputs[call_id][1] if call_id in self._outputs else "unknown"
 
     def note_output(self, call: ToolCall, text: str, status: Status) -> None:
         """Keep what the tool itself said, to tell later whether a middleware has edited it."""
@@ -95,7 +113,7 @@ class ToolCalls:
 
 
 def _started(slot: Slot, call: ToolCall) -> Slot:
-    return structs.replace(slot, call=call, started=True, allowed=None)
+    return structs.replace(slot, call=call, started=True)
 
 
 def valid_arguments(call: ToolCall, tools: ToolRegistry, request: Request | None) -> dict[str, Any]:

@@ -84,9 +84,13 @@ def object_shape(fields: list[Field], make: Callable[..., Any], rest: Shape | No
 
 
 class Shapes:
-    """Describes the types of one tool. `names` resolves postponed annotations of local classes."""
+    """Describes the types of one tool. `names` resolves postponed annotations of local classes.
 
-    def __init__(self, names: Mapping[str, Any]) -> None:
+    With `is_partial`, a record class may name only some of an object's fields.
+    """
+
+    def __init__(self, names: Mapping[str, Any], is_partial: bool = False) -> None:
+        self._is_partial = is_partial
         self.definitions: dict[str, Schema] = {}
         self._names = names
         # The shapes that the type variables of the current generic type stand for.
@@ -182,7 +186,16 @@ class Shapes:
             # With postponed annotations, `__required_keys__` misses `Required` and `NotRequired`.
             marks = {typing.Required: True, typing.NotRequired: False}
             described.append(Field(name, self.of(hint), marks.get(get_origin(hint), required)))
-        return object_shape(described, kind)
+        if not self._is_partial:
+            return object_shape(described, kind)
+        names = [each.name for each in described]
+
+        def make(**given: Any) -> Any:
+            return kind(**{name: given[name] for name in names if name in given})
+
+        shape = object_shape(described, make, self.of(Any))
+        # A tool that returns a named tuple sends it as an array.
+        return self._union([shape, self._leaf(kind)]) if issubclass(kind, tuple) else shape
 
     def _named(self, kind: Any, describe: Callable[[], Shape]) -> Shape:
         """The shape of a record class or a type alias, either of which may contain itself.

@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from inspect import Parameter
 from typing import Annotated, Any, get_args, get_origin
@@ -17,6 +17,8 @@ import msgspec
 
 from .context import Context
 from .shapes import Field, Schema, Shape, Shapes, object_shape
+
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class Signature:
@@ -81,6 +83,20 @@ class Signature:
         whole = object_shape(fields, dict, rest)
         definitions = {"$defs": shapes.definitions} if shapes.definitions else {}
         return Shape(whole.schema | definitions, whole.build)
+
+    def named_parameters(self) -> Iterator[tuple[Parameter, Shape]]:
+        """Each parameter but the context, with a whole schema of its own, for a policy to fill.
+
+        One without an annotation takes any value, and a record may leave out fields.
+        """
+        for parameter in self._parameters:
+            if parameter.name == self.context or parameter.kind in _VARIADIC:
+                continue
+            if parameter.annotation is Parameter.empty:
+                parameter = parameter.replace(annotation=Any)
+            shapes = Shapes(self._names, is_partial=True)
+            shape = self._shape_of(parameter, shapes)
+            yield parameter, Shape(shape.schema | {"$defs": shapes.definitions}, shape.build)
 
     def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Split arguments that are given by name into a call's positional and keyword ones."""

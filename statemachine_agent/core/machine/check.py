@@ -9,6 +9,7 @@ import attrs
 
 from ..limits.bounds import Bound
 from ..limits.step_limit import STEP_LIMIT
+from ..values.outline import RuleOutline
 from . import graph
 from .outlining import outline_of
 from .program import Program
@@ -37,17 +38,24 @@ class CheckResult:
     """The limits in words, followed by what is unbounded."""
     notes: tuple[str, ...]
     """What is worth knowing but is no fault, such as a budget that rests on an estimate."""
+    tools: dict[str, tuple[str, ...]] = attrs.Factory(dict)
+    """What governs each tool, in words. A sub-agent's tool is named as "helper / search"."""
 
     def __bool__(self) -> bool:
         return not self.findings
 
     def __repr__(self) -> str:
         lines = [*self.findings, f"worst case: {self.worst_case}"]
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+        lines += [f"note: {note}" for note in self.notes]
+        lines += [f"tool {name}: {'; '.join(by) or 'no rule'}" for name, by in self.tools.items()]
+        return "\n".join(lines)
 
 
 def check(agent: Agent) -> CheckResult:
     """Find unreachable states, dead ends, and cycles that nothing limits, in sub-agents too.
+
+    Under a policy or phases, it also finds each tool and phase that no run can reach, and any state
+    from which a run can no longer finish.
 
     No model, tool or condition is called, so every edge is taken as possible.
 
@@ -55,7 +63,7 @@ def check(agent: Agent) -> CheckResult:
         agent: The agent to check.
 
     Returns:
-        The findings, and the most that one run can use.
+        The findings, the most that one run can use, and what governs each tool.
     """
     program = agent.program
     bounds = [program.bounds[name] for name in _QUANTITIES if name in program.bounds]
@@ -76,7 +84,36 @@ def check(agent: Agent) -> CheckResult:
         notes.append(f"sub-agent {name}: {outline_of(below).run_limits}, each time that it is run")
         found = (*_stranded_states(below.table), *_unlimited_cycles(below, in_force))
         findings += [f"sub-agent {name}: {finding}" for finding in found]
-    return CheckResult(tuple(findings), limits, "; ".join(parts), tuple(notes))
+    for path, below in program.tree():
+        where = f"sub-agent {' / '.join(each.name for each in path)}: " if path else ""
+        for found_here, noted in (each._review(below) for each in below.judging):
+            findings += [where + each for each in found_here]
+            notes += [where + each for each in noted]
+    findings, notes = list(dict.fromkeys(findings)), list(dict.fromkeys(notes))
+    tools = dict(_governed(program))
+    return CheckResult(tuple(findings), limits, "; ".join(parts), tuple(notes), tools)
+
+
+def _governed(
+    program: Program, above: tuple[RuleOutline, ...] = (), within: str = ""
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each tool of the tree with what governs it. `above` has the rules of the calling agents."""
+    outlines = outline_of(program).rules
+    rules = (*above, *(rule for outline in outlines for rule in outline.rules))
+    phases = [phase for outline in outlines for phase in outline.phases]
+    names = [tool.name for tool in program.tools]
+    for name in dict.fromkeys([*names, *("done" for r in rules if "done" in r.tools)]):
+        by = [each for rule in rules if name in rule.tools for each in rule.conditions]
+        if phases and name != "done":
+            offering = [each.name for each in phases if name in (*each.tools, *each.moves)]
+            by.append(f"in {' or '.join(offering) or 'no phase'}")
+        by += filter(None, (each.check_on(name) for each in program.stack))
+        yield within + name, tuple(dict.fromkeys(by))
+    # Only its holder's answer is a policy's to judge.
+    rules = tuple(attrs.evolve(r, tools=tuple(t for t in r.tools if t != "done")) for r in rules)
+    for branch in program.branches:
+        below = program.handing_down(branch.agent, branch.pauses).program
+        yield from _governed(below, rules, f"{within}{branch.name} / ")
 
 
 def _stranded_states(table: Table) -> Iterator[str]:

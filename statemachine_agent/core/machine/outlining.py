@@ -19,19 +19,32 @@ def outline_of(program: Program) -> Outline:
 
 def _outline(program: Program) -> Outline:
     labels = dict(_labels(program.middleware))
+    rules = {id(each): each._outline(program) for each in program.judging}
+    asking = {
+        labels[each]: {tool for rule in outline.rules if rule.asks for tool in rule.tools}
+        for each, outline in rules.items()
+    }
     return Outline(
-        states={name: _state(program, name, labels) for name in program.transitions},
+        states={name: _state(program, name, labels, asking) for name in program.transitions},
         edges=tuple((edge.source, edge.dest, edge.label) for edge in program.table.edges),
         back_edges=tuple(map(graph.back_edge, graph.cycles(program.table))),
         limits={name: bound.limit for name, bound in program.bounds.items()},
         settings={name: str(bound) for name, bound in program.bounds.items()},
         model=program.model_name,
+        rules=tuple(rules.values()),
     )
 
 
-def _state(program: Program, name: str, labels: dict[int, str]) -> StateOutline:
+def _state(
+    program: Program, name: str, labels: dict[int, str], asking: dict[str, set[str]]
+) -> StateOutline:
+    """`asking` has the tools that each judging middleware may ask about, by its label."""
     transition = program.transitions[name]
     pauses = [labels[id(each)] for each in transition.wrapping if _can_pause(each, program)]
+    if transition.state.runs_tools:
+        pausing = (below for path, below in program.tree() if all(each.pauses for each in path))
+        names = {tool.name for below in pausing for tool in below.tools} if asking else set()
+        pauses += [label for label, tools in asking.items() if tools & names]
     sub_agents = {}
     for branch in program.branches:
         if branch.state == name:

@@ -11,6 +11,7 @@ import attrs
 from ..functions.registry import FixedTools, ToolRegistry, Tools
 from ..functions.sub_agent import SubAgent
 from ..functions.tool import Tool
+from ..judging import Judging
 from ..limits.bounds import Bound, tightest
 from ..limits.ledger import Price
 from ..limits.step_limit import StepLimit
@@ -37,14 +38,14 @@ class Transition:
     wrapping: tuple[Middleware, ...]
     """The middleware whose `wrap` goes around it, outermost first."""
     acting: tuple[Middleware, ...]
-    """Those, and the middleware whose `wrap_model` or `wrap_tool` can run during it."""
+    """Those, and the middleware whose `wrap_model`, `wrap_tool` or judge can run during it."""
     asks: bool
     """Whether the state or a middleware may call a model during it."""
     halts: tuple[str, ...]
     """Every reason that a run can halt with here, apart from a stop and the step limit."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Branch:
     """A sub-agent: a tool that is an agent, or an agent that a custom state declares."""
 
@@ -53,6 +54,7 @@ class Branch:
     """The state whose work runs it."""
     agent: Agent
     pauses: bool
+    is_tool: bool = True
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -70,6 +72,8 @@ class Program:
     """The middleware, outermost first, each followed by its parts."""
     bounds: Mapping[str, Bound]
     shared_budgets: tuple[SharedBudget, ...]
+    judging: tuple[Judging, ...]
+    """The middleware that judge calls and answers, such as a policy."""
     price: Price | None
     """What `Run.cost` is counted with. It comes from a budget in dollars."""
     step_limit: StepLimit
@@ -103,6 +107,12 @@ class Program:
         if pauses not in (made := self._extended.setdefault(agent, {})):
             made[pauses] = agent.replace(middleware=[*agent.middleware, *more])
         return made[pauses]
+
+    def tree(self, path: tuple[Branch, ...] = ()) -> Iterator[tuple[tuple[Branch, ...], Program]]:
+        """This program and each sub-agent's at any depth, with the branches that lead to it."""
+        yield path, self
+        for branch in self.branches:
+            yield from self.handing_down(branch.agent, branch.pauses).program.tree((*path, branch))
 
     def can_go_on_with(self, tool_name: str) -> bool:
         """Whether a call that a pause or a crash cut short may be entered again."""
@@ -173,6 +183,7 @@ def compile_program(
         stack=stack,
         bounds=bounds,
         shared_budgets=shared_budgets,
+        judging=tuple(each for each in stack if isinstance(each, Judging)),
         price=next((each.price for each in budgets if each.quantity == "dollars"), None),
         step_limit=_step_limit(table, bounds),
         turn_ends=turn_ends,
@@ -188,7 +199,7 @@ def compile_program(
         },
         prompt="\n\n".join(filter(None, (system, *(each.instructions for each in stack)))),
         max_tokens=max_tokens,
-        may_redact=not all(map(_is_built_in, (each.wrap_model for each in stack))),
+        may_redact=not all(map(is_built_in, (each.wrap_model for each in stack))),
     )
 
 
@@ -197,10 +208,10 @@ def _branches(table: Table, tools: ToolRegistry) -> Iterator[Branch]:
         for tool in tools if state.runs_tools else ():
             if isinstance(tool, SubAgent):
                 yield Branch(tool.name, state.name, tool.agent, tool.pauses)
-        yield from (Branch(name, state.name, agent, False) for name, agent in state.agents)
+        yield from (Branch(name, state.name, agent, False, False) for name, agent in state.agents)
 
 
-def _is_built_in(hook: object) -> bool:
+def is_built_in(hook: object) -> bool:
     return str(getattr(hook, "__module__", "")).startswith("statemachine_agent.")
 
 
@@ -218,7 +229,13 @@ def _transition(
         return has_hook(each, "wrap_model") or isinstance(each, SharedBudget)
 
     asks = state.asks or any(each.asks and is_around_work(each) for each in stack)
-    acting = tuple(m for m in stack if is_around_work(m) or (asks and is_around_model(m)))
+    acting = tuple(
+        each
+        for each in stack
+        if is_around_work(each)
+        or (asks and is_around_model(each))
+        or (state.runs_tools and isinstance(each, Judging))
+    )
 
     spent_here = {"seconds": True, "turns": state.counts_turn, "tokens": asks, "dollars": asks}
     reasons = [

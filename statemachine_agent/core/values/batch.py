@@ -10,7 +10,7 @@ from msgspec import Struct
 from .arguments import decode_arguments
 from .message import Message, ToolCall
 from .model import Reply
-from .story import Decision, Status, Story, SubRuns
+from .story import Decision, Judged, Status, Story, SubRuns
 
 UNKNOWN = "Outcome unknown: {}. The call may have run; check before you repeat it."
 # A replay recognises the next three in saved runs by their wording, so that must not change.
@@ -35,7 +35,7 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
     pending: bool = False
     """Whether it waits for a person's decision."""
     allowed: ToolCall | None = None
-    """The call as a person allowed it, if one did, until it starts."""
+    """The call as a person allowed it, if one did, until it has its result."""
     decision: Decision | None = None
     """What was decided about it, if anything."""
     pending_id: str = ""
@@ -48,6 +48,8 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
     """Whether observers have been told of `decision`."""
     shown: ToolCall | None = None
     """The call as it was first pending, if `Run.edit_call` has changed it during the pause."""
+    judged: Judged | None = None
+    """Under a policy: the rule that refused the call or asked about it, and when it ran."""
 
     @property
     def outcome(self) -> Status:
@@ -103,7 +105,8 @@ def _story(slot: Slot, asked: ToolCall, result: Message) -> Story | None:
     """None for the usual call, which ran as it was written and ended as its result reads."""
     status, is_changed = slot.outcome, slot.call is not asked and slot.call != asked
     reads_true = status == ("failed" if result.is_error else "ok")
-    if reads_true and not (is_changed or slot.decision or slot.pending_id or slot.runs):
+    is_usual = not (is_changed or slot.decision or slot.pending_id or slot.runs or slot.judged)
+    if reads_true and is_usual:
         return None
     return Story(
         status=status,
@@ -112,6 +115,7 @@ def _story(slot: Slot, asked: ToolCall, result: Message) -> Story | None:
         decision=slot.decision,
         pending_id=slot.pending_id,
         runs=slot.runs,
+        judged=slot.judged,
     )
 
 

@@ -11,7 +11,7 @@ from .batch import Slot, close_batch
 from .message import Message, ToolCall
 from .path import Hop
 from .run import CallRecord, Run
-from .story import Story, SubRuns
+from .story import Judged, Story, SubRuns
 
 Change = Callable[[Run, Slot], Slot]
 """A function of a pending slot and the run that holds it."""
@@ -34,7 +34,8 @@ def records(run: Run, start: int, depth: int = 0) -> Iterator[CallRecord]:
     for slot in run.batch:
         last = slot.runs.last if slot.runs else None
         shown = slot.pending_id or slot.call.id
-        yield CallRecord(slot.call, slot.result, slot.outcome, slot.decision, depth, last, shown)
+        ended = slot.call, slot.result, slot.outcome, slot.decision
+        yield CallRecord(*ended, depth, last, shown, _refused_by(slot.judged))
         yield from _records_below(slot.runs, depth)
 
 
@@ -44,8 +45,16 @@ def _closed(call: ToolCall, result: Message, depth: int) -> Iterator[CallRecord]
         call = call.replace(name=story.name, arguments=story.arguments)
     status = story.status or ("failed" if result.is_error else "ok")
     last = story.runs.last if story.runs else None
-    yield CallRecord(call, result, status, story.decision, depth, last, story.pending_id or call.id)
+    for entry in story.judged.earlier if story.judged else ():
+        ran = call.replace(name=entry.name, arguments=entry.arguments)
+        yield CallRecord(ran, None, entry.status, None, depth, None, call.id)
+    shown, rule = story.pending_id or call.id, _refused_by(story.judged)
+    yield CallRecord(call, result, status, story.decision, depth, last, shown, rule)
     yield from _records_below(story.runs, depth)
+
+
+def _refused_by(judged: Judged | None) -> str | None:
+    return (judged.refused_by or None) if judged else None
 
 
 def _records_below(runs: SubRuns | None, depth: int) -> Iterator[CallRecord]:
@@ -87,17 +96,17 @@ def with_pending_ids(run: Run) -> Run:
     unnamed = [slot for slot in pending_slots(run) if not slot.pending_id]
     if run.state != "paused" or not unnamed:
         return run
-    every = Counter(each.id for each in records(run, run.goal_index))
-    taken = set(every - Counter(slot.call.id for slot in unnamed))
+    every = Counter(each.id.rstrip("+") for each in records(run, run.goal_index))
+    taken = set(every - Counter(slot.call.id.rstrip("+") for slot in unnamed))
 
     def named(holder: Run, slot: Slot) -> Slot:
         if slot.pending_id:
             return slot
         name, repeats = slot.call.id, 0
-        while name in taken:
+        while name.rstrip("+") in taken:
             repeats += 1
             name = f"{slot.call.id}@{holder.turns}" + (f".{repeats}" if repeats > 1 else "")
-        taken.add(name)
+        taken.add(name.rstrip("+"))
         return structs.replace(slot, pending_id=name)
 
     return changing_pending(run, named)

@@ -98,6 +98,29 @@ class ToolCallStarted(Event):
 
 
 @attrs.frozen(slots=False)
+class CallAdmitted(Event):
+    """A call has passed the policy and the phases, and its tool is about to be entered.
+
+    A run that has neither does not send this event.
+    """
+
+    call: ToolCall
+    """The call, with the arguments that its tool gets."""
+
+
+@attrs.frozen(slots=False)
+class Refused(Event):
+    """A policy or the phases have refused a call or an answer. The run goes on."""
+
+    call: ToolCall
+    """The call. An answer is given as a call to "done", with the argument `answer`."""
+    rule: str
+    """The rule that it broke, as it is written."""
+    reason: str
+    """What the model is told."""
+
+
+@attrs.frozen(slots=False)
 class ToolCallEnded(Event):
     """A call has its result. Every call gets this event once, even one that never started."""
 

@@ -20,6 +20,58 @@ class StateOutline:
 
 
 @attrs.frozen
+class RuleOutline:
+    """One rule of a policy."""
+
+    name: str
+    """The rule as it is written, by which refusals name it."""
+    tools: tuple[str, ...]
+    conditions: tuple[str, ...]
+    """Each of them in words."""
+    facts: tuple[str, ...] = ()
+    """The facts that it needs."""
+    not_facts: tuple[str, ...] = ()
+    """The facts that it needs to be false."""
+    asks: bool = False
+    """Whether it can ask a person."""
+
+
+@attrs.frozen
+class FactOutline:
+    """One fact of a policy."""
+
+    name: str
+    per: str | None
+    after: tuple[str, ...]
+    until: tuple[str, ...]
+    how: str
+    """When a call of `after` sets it, in words."""
+
+
+@attrs.frozen
+class PhaseOutline:
+    """One phase."""
+
+    name: str
+    tools: tuple[str, ...]
+    moves: dict[str, str]
+    """The phase that each tool leads to."""
+    at_most: int | None = None
+    model: str = ""
+
+
+@attrs.frozen
+class RulesOutline:
+    """What one `Policy` or `Phases` allows."""
+
+    rules: tuple[RuleOutline, ...] = ()
+    facts: tuple[FactOutline, ...] = ()
+    phases: tuple[PhaseOutline, ...] = ()
+    ungoverned: tuple[str, ...] = ()
+    """The tools that none of its rules governs."""
+
+
+@attrs.frozen
 class Outline:
     """The states, edges and limits of an agent, and of its sub-agents. It is only for showing."""
 
@@ -35,6 +87,8 @@ class Outline:
     """The same in words, such as "10 turns"."""
     model: str = ""
     """The name of the agent's model."""
+    rules: tuple[RulesOutline, ...] = ()
+    """The rules of each of its policies, and its phases."""
 
     @property
     def can_pause(self) -> bool:

@@ -128,7 +128,7 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     detail: str | None = None
     """The same as a sentence."""
     waits: bool = False
-    """Whether it paused because a sub-agent waits, and not for a middleware of its own."""
+    """Whether it paused because a call waits, for a sub-agent or for a policy's question."""
     runs: SubRuns | None = None
     """The runs of the sub-agents that a custom state or a middleware ran in it."""
     checkpoint: Checkpoint | None = None
@@ -138,3 +138,7 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     """
     first_notes: Mapping[str, Any] | None = None
     """On a run's first hop, any notes that the run began with."""
+    changes: Mapping[str, str] | None = None
+    """The facts and the phase that changed in it, such as {"verified": "true", "phase": "edit"}."""
+    refused_by: str | None = None
+    """The rule of a policy that refused the run's answer in it, if one did."""

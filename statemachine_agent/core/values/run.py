@@ -485,7 +485,8 @@ class Run:
         def allowed(slot: Slot) -> Slot:
             call = slot.call if arguments is None else slot.call.replace(arguments=arguments)
             decision = Decision("allowed" if call == (slot.shown or slot.call) else "edited", by)
-            return Slot(call, allowed=call, decision=decision, pending_id=slot.pending_id)
+            kept = Slot(call, pending_id=slot.pending_id, judged=slot.judged)
+            return structs.replace(kept, allowed=call, decision=decision)
 
         return self._decided(call_id, allowed)
 
@@ -578,6 +579,8 @@ class CallRecord:
     """The run of the sub-agent that it started, if it started one."""
     id: str
     """The id that it has or had in `Run.pending`; or else the model's."""
+    refused_by: str | None = None
+    """The rule of a policy that refused it, if one did."""
 
 
 def _given(slot: Slot, content: str, is_error: bool, decision: Decision | None) -> Slot:

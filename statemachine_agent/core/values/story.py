@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import attrs
+from msgspec import Struct
 
 Status = Literal["ok", "failed", "unknown", "not_run"]
 """How a call's tool ended. "unknown": it was entered, and was cut short."""
@@ -25,6 +26,34 @@ class Decision:
     """When, as a Unix time."""
     is_automatic: bool = False
     """Whether a function decided, such as an `Approval`'s `decide=`."""
+
+
+class EarlierEntry(Struct, frozen=True, gc=False):
+    """A time that a middleware ran a call with other arguments than those that it ended with."""
+
+    name: str
+    arguments: Any
+    status: Status
+    began: int
+    ended: int
+
+
+class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """What happened to a call under a judge, such as a policy."""
+
+    refused_by: str = ""
+    """The rule that refused it, if one did."""
+    asked_by: str = ""
+    """The rule that made it wait for a person, if one did."""
+    began: int = 0
+    """The tick at which its tool was entered, or 0.
+
+    Ticks number the starts and ends of all the calls under one reply of the top run, so that the
+    order of sub-agents' calls that ran side by side is known.
+    """
+    ended: int = 0
+    """The tick at which it ended; or 0, if that was never seen."""
+    earlier: tuple[EarlierEntry, ...] = ()
 
 
 class SubRuns:
@@ -79,6 +108,8 @@ class Story:
     """The id that the call had in `Run.pending`, if it was ever there."""
     runs: SubRuns | None = None
     """The runs of the sub-agents that the call started."""
+    judged: Judged | None = None
+    """Under a policy: the rule that refused the call or asked about it, and when it ran."""
 
     @property
     def notice(self) -> str:

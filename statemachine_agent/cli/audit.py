@@ -1,0 +1,119 @@
+"""The `audit` command."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from statemachine_agent import Agent
+from statemachine_agent.core.printable import one_line
+from statemachine_agent.core.values.phrases import call_in_full, counted
+
+from . import flags as f
+from .exits import Exit, Failure, failing_with
+from .loading import load_deps, load_named
+from .logs import Transcript, in_file, in_store
+from .terminal import progress, say
+
+
+def audit(
+    agent: Annotated[
+        str, Option(metavar="MODULE:NAME", help="A Policy, or an Agent that has one.")
+    ],
+    files: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="[FILE]...", help="A run's JSON, a list of messages, or JSON lines of those."
+        ),
+    ] = None,
+    store: Annotated[
+        str | None, Option(metavar="FILE", help="A store, whose runs are all audited.")
+    ] = None,
+    failed: Annotated[
+        str | None, Option(metavar="REGEX", help="A result in which this is found has failed.")
+    ] = None,
+    deps: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="The object that rules get as their deps.")
+    ] = None,
+    as_json: f.AsJson = False,
+) -> int:
+    """Try a policy on transcripts. It exits 1 on a finding, or on one that it cannot read."""
+    from statemachine_agent.policy import Policy
+    from statemachine_agent.policy.auditing import check_auditable, findings_from
+
+    if not files and store is None:
+        raise Failure("give the files to audit, or --store FILE", Exit.USAGE)
+    try:
+        has_failed = None if failed is None else re.compile(failed).search
+    except re.error as error:
+        raise Failure(f"--failed is no regular expression: {error}", Exit.USAGE) from None
+    policy, given = load_named(agent, Agent, Policy), load_deps(deps) if deps else None
+    with failing_with(Exit.FAILED):
+        check_auditable(policy)
+
+    by_rule: dict[str, list[dict[str, Any]]] = {}
+    unread, read = [], 0
+    for each in progress(_transcripts(files or [], store), "transcripts"):
+        try:
+            findings = findings_from(each.start, policy, each.read(), has_failed, given)
+        except (ValueError, TypeError, OSError) as error:
+            unread.append({"where": each.where, "error": str(error)})
+            say(f"{one_line(each.where)}: {one_line(str(error), 600)}", "red")
+            continue
+        read += 1
+        for found in findings:
+            entry = {
+                "where": each.where,
+                "call": found.call,
+                "reason": found.reason,
+                "asks": found.asks,
+            }
+            by_rule.setdefault(str(found.rule), []).append(entry)
+    say(
+        _as_json(by_rule, read, unread)
+        if as_json
+        else "\n".join(_lines(by_rule, read, len(unread))),
+        stderr=False,
+    )
+    return Exit.FAILED if by_rule or unread else Exit.DONE
+
+
+def _transcripts(files: list[Path], store: str | None) -> Iterator[Transcript]:
+    for file in files:
+        yield from in_file(file)
+    yield from in_store(store) if store else ()
+
+
+def _lines(by_rule: dict[str, list[dict[str, Any]]], read: int, unread: int) -> Iterator[str]:
+    for rule, entries in by_rule.items():
+        places = counted(len({each["where"] for each in entries}), "transcript")
+        yield f"{one_line(rule, 400)}: {counted(len(entries), 'call')} in {places}"
+        for each in entries:
+            asks = " (approval would have done)" if each["asks"] else ""
+            yield f"  {one_line(each['where'])}: {one_line(call_in_full(each['call']), 160)}"
+            yield f"    {one_line(each['reason'], 400)}{asks}"
+        yield ""
+    every = [each for entries in by_rule.values() for each in entries]
+    flagged = len({each["where"] for each in every})
+    summary = f"{counted(len(every), 'finding')} in {flagged:,} of {counted(read, 'transcript')}"
+    yield summary + (f"; {unread:,} more could not be read" if unread else "")
+
+
+def _as_json(
+    by_rule: dict[str, list[dict[str, Any]]], read: int, unread: list[dict[str, str]]
+) -> str:
+    findings = [
+        {
+            "rule": rule,
+            **each,
+            "call": {k: getattr(each["call"], k) for k in ("id", "name", "arguments")},
+        }
+        for rule, entries in by_rule.items()
+        for each in entries
+    ]
+    return json.dumps({"transcripts": read, "findings": findings, "unread": unread})

@@ -1,0 +1,84 @@
+"""Finds the transcripts in a file or a store, for `audit`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from statemachine_agent import Run
+from statemachine_agent.core.values.saved import FORMAT
+from statemachine_agent.stores import Store, StoreError
+from statemachine_agent.stores.address import open_store
+
+_SQLITE = b"SQLite format 3\0"
+
+
+class Transcript(NamedTuple):
+    where: str
+    read: Callable[[], Run | list[Any]]
+    """Raises `ValueError` or `OSError` if it cannot be read."""
+    start: int = 0
+    """The messages before this one are those of other transcripts, which are audited there."""
+
+
+def in_store(address: str) -> Iterator[Transcript]:
+    store = open_store(address, create=False)
+    for summary in reversed(store.runs()):
+        yield _saved(store, summary["id"], is_continued=summary["conversation"] is not None)
+
+
+def _saved(store: Store, run_id: str, is_continued: bool) -> Transcript:
+    try:
+        run = store.load(run_id)
+    except StoreError as error:
+        return Transcript(f"run {run_id}", partial(_unreadable, str(error)))
+    return Transcript(f"run {run_id}", lambda: run, run.goal_index * is_continued)
+
+
+def in_file(file: Path) -> Iterator[Transcript]:
+    """The file is a SQLite store, one JSON value, or a JSON value on each line."""
+    try:
+        data = file.read_bytes()
+        if data.startswith(_SQLITE):
+            return (yield from in_store(str(file)))
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except (OSError, ValueError) as error:
+        yield Transcript(str(file), partial(_unreadable, getattr(error, "strerror", str(error))))
+        return
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 and not _is_json(text) and any(_is_whole(line) for _, line in lines):
+        yield from (Transcript(f"{file}, line {n}", partial(_messages, line)) for n, line in lines)
+    else:
+        yield Transcript(str(file), partial(_messages, text))
+
+
+def _is_whole(line: str) -> bool:
+    return line.startswith(("{", "[")) and _is_json(line)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _messages(text: str) -> Run | list[Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON: {error}") from None
+    if isinstance(value, dict) and value.get("format") == FORMAT:
+        return Run.from_json(text)
+    messages = value.get("messages") if isinstance(value, dict) else value
+    if not isinstance(messages, list):
+        raise ValueError('it is no saved run, list of messages, or object with "messages"')
+    return messages
+
+
+def _unreadable(why: str) -> NoReturn:
+    raise ValueError(why)

@@ -1,0 +1,112 @@
+"""How a middleware judges a call just before its tool is entered, and an answer as the run ends.
+
+`Policy` and `Phases` are built on this. A judge stands inside every `wrap_tool`, wherever its
+middleware is in the stack, and it is asked about the calls of sub-agents too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from .middleware import Middleware, Step
+from .values.message import ToolCall
+from .values.outline import RulesOutline
+from .values.progress import Progress
+from .values.run import Run
+
+
+class Touch(NamedTuple):
+    """Something that a call reads or changes. Two calls whose touches clash go one at a time.
+
+    Touches clash if they are of one thing, their keys may be the same, and their ways differ.
+    """
+
+    thing: Hashable
+    key: Hashable = None
+    """Which one of the thing. None stands for all."""
+    way: str | None = None
+    """Such as "reads". None clashes with every way, and with itself."""
+
+
+class Straggler(NamedTuple):
+    """A call of this process that was given up, and whose tool is still running."""
+
+    call: ToolCall
+    run_ids: tuple[str, ...]
+    """The id of its run, and those of the runs above that."""
+
+
+class Case(Struct, frozen=True):
+    """What a judge is asked about."""
+
+    step: Step
+    """The step of the run that makes the call, which may be a sub-agent's."""
+    call: ToolCall
+    """The call with the arguments that it will get. An answer is a call to "done" with `answer`."""
+    is_own: bool = True
+    """Whether it comes from the run whose middleware is the judge, and not from a sub-agent."""
+    is_answer: bool = False
+    is_approved: bool = False
+    """Whether a person has allowed this very call, with these arguments."""
+    repeats: int = 0
+    """If a crash cut this same call short, the tick at which it had begun."""
+    stragglers: Sequence[Straggler] = ()
+
+
+class Refusal(NamedTuple):
+    rule: str
+    """The rule's name, for the record."""
+    reason: str
+    """What the model is told."""
+    asks: bool = False
+    """Whether a person's approval would lift it."""
+
+
+STILL_RUNNING = "an earlier call is still running"
+"""The `rule` of a refusal that a straggler has caused."""
+CUT_SHORT = "statemachine_agent.states_cut_short"
+"""The note that says where a crash lost the runs of a custom state's sub-agents.
+
+It lists the number of messages that the history had each time.
+"""
+
+
+class Judge(Protocol):
+    """Judges for one call to `run` or `step`. It may keep state, and is used on one event loop."""
+
+    def begin(self, run: Run) -> None:
+        """Be told of the run that the next transition starts from."""
+
+    def touches(self, call: ToolCall, is_own: bool) -> Iterable[Touch]:
+        """What a call reads and changes. Its arguments may not be valid."""
+
+    async def refusal(self, case: Case) -> Refusal | None:
+        """Judge a call or an answer."""
+
+    def follow(self, progress: Progress) -> None:
+        """Be told that a call has started or ended in this transition."""
+
+    def changes(self) -> Mapping[str, str]:
+        """What this transition has changed, in words by name, for the run's path."""
+
+    def close(self) -> None:
+        """Be told that the call to `run` or `step` is over."""
+
+
+class Judging(Middleware):
+    """A middleware that judges. Each `program` is the `Program` of the agent that it stands in."""
+
+    def _judge_for(self, program: Any, top: Run | None) -> Judge:
+        """A new judge. For a sub-agent's run, `top` is the run that the caller started."""
+        raise NotImplementedError
+
+    def _outline(self, program: Any) -> RulesOutline:
+        """Its rules as plain data, for diagrams and `check`."""
+        raise NotImplementedError
+
+    def _review(self, program: Any) -> tuple[list[str], list[str]]:
+        """The findings and the notes that it adds to those of `check`."""
+        return [], []

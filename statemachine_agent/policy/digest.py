@@ -1,0 +1,171 @@
+"""A digest of a function, which changes with what it does and not with how it is laid out."""
+
+from __future__ import annotations
+
+import ast
+import datetime
+import decimal
+import enum
+import functools
+import hashlib
+import inspect
+import linecache
+import pathlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any
+
+_SCALARS = (
+    str,
+    bytes,
+    int,
+    float,
+    decimal.Decimal,
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+    pathlib.PurePath,
+)
+_IGNORED = ("ctx", "kind", "type_comment", "returns", "decorator_list")
+
+
+def digest(function: Any) -> str:
+    """Of its code, the plain constants that it reads, and its module's functions that it calls.
+
+    It is the same on every version of Python. Raises `ValueError` if there is no source to read.
+    """
+    return hashlib.sha256(ascii(_described(function, [])).encode()).hexdigest()[:12]
+
+
+def _described(function: Any, seen: list[Any]) -> object:
+    if isinstance(function, functools.partial):
+        bound = [*enumerate(function.args), *function.keywords.items()]
+        return _described(function.func, seen), _values(dict(bound), None, seen)
+    if inspect.ismethod(function):
+        return _of_method(function.__func__, function.__self__, seen)
+    if not isinstance(function, FunctionType):
+        if isinstance(function, type) or not inspect.isfunction(type(function).__call__):
+            return getattr(function, "__qualname__", None) or repr(function)
+        return _of_method(type(function).__call__, function, seen)
+    if function in seen:
+        return seen.index(function)
+    seen.append(function)
+    nodes = _nodes(function)
+    read = {node.id for each in nodes for node in ast.walk(each) if isinstance(node, ast.Name)}
+    read &= set(_outside_names(function.__code__))
+    scope = function.__globals__ | _closure(function)
+    values: dict[Any, Any] = {name: scope[name] for name in read if name in scope}
+    values |= {("default", k): v for k, v in enumerate(function.__defaults__ or ())}
+    values |= {("default", k): v for k, v in (function.__kwdefaults__ or {}).items()}
+    wrapped = getattr(function, "__wrapped__", None)
+    inner = wrapped and _described(wrapped, seen)
+    return [_plain_node(each) for each in nodes], _values(values, function.__module__, seen), inner
+
+
+def _of_method(function: Any, owner: object, seen: list[Any]) -> object:
+    """With the attributes and methods of its object that it names."""
+    if function in seen:
+        return seen.index(function)
+    own, names = _described(function, seen), set(_outside_names(function.__code__))
+    attributes = {n: getattr(owner, n) for n in names if hasattr(owner, n)}
+    return own, _values(attributes, function.__module__, seen)
+
+
+def _values(values: Mapping[Any, Any], module: str | None, seen: list[Any]) -> list[object]:
+    described: list[object] = []
+    for name in sorted(values, key=str):
+        value = values[name]
+        if callable(value) and not isinstance(value, type):
+            inner = getattr(value, "func", value)
+            if module in (None, getattr(inner, "__module__", None)):
+                described.append((name, _described(_without_cache(value), seen)))
+        else:
+            with suppress(TypeError, RecursionError):  # What is not plain is not seen.
+                described.append((name, _plain_value(value)))
+    return described
+
+
+def _without_cache(function: Any) -> Any:
+    return function.__wrapped__ if hasattr(function, "cache_info") else function
+
+
+def _plain_value(value: Any) -> object:
+    if isinstance(value, enum.Enum):
+        return _plain_value(value.value)
+    if value is None or isinstance(value, _SCALARS):
+        return "path" if isinstance(value, pathlib.PurePath) else type(value).__name__, str(value)
+    if isinstance(value, re.Pattern):
+        return value.pattern, int(value.flags)
+    if isinstance(value, range):
+        return value.start, value.stop, value.step
+    if isinstance(value, list | tuple):
+        return [_plain_value(each) for each in value]
+    if isinstance(value, set | frozenset | Mapping):
+        items = value.items() if isinstance(value, Mapping) else value
+        return sorted(ascii(_plain_value(each)) for each in items)
+    raise TypeError
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            values[name] = cell.cell_contents
+    return values
+
+
+def _outside_names(code: CodeType) -> Iterator[str]:
+    yield from (*code.co_names, *code.co_freevars)
+    for each in code.co_consts:
+        yield from _outside_names(each) if isinstance(each, CodeType) else ()
+
+
+def _nodes(function: FunctionType) -> list[ast.AST]:
+    """Its definition. Among the lambdas of one line, it is found by the columns of its code."""
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    found: list[ast.AST] = []
+    for node in ast.walk(_parsed(source)):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            if (first, getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name):
+                found.append(node)
+    if not found:
+        raise ValueError(f"the source of {code.co_name} cannot be read; define it in a file")
+    if len(found) > 1:
+        spans = [p for p in code.co_positions() if p[2] or p[3]]
+        within = [n for n in found if all(_contains(n.body, span) for span in spans)]  # type: ignore[attr-defined]
+        return within[-1:] if spans and within else found
+    return found
+
+
+def _contains(node: ast.expr, span: tuple[Any, ...]) -> bool:
+    line, end_line, column, end_column = span
+    starts_before = (node.lineno, node.col_offset) <= (line, column)
+    return starts_before and (end_line, end_column) <= (node.end_lineno, node.end_col_offset)
+
+
+_parsed = functools.lru_cache(maxsize=8)(ast.parse)
+
+
+def _plain_node(node: Any) -> object:
+    """`ast.dump` differs between versions, which add empty fields and empty parts of f-strings."""
+    if isinstance(node, list):
+        return [_plain_node(each) for each in node if not _says_nothing(each)]
+    if not isinstance(node, ast.AST):
+        return repr(node) if not isinstance(node, str) else node
+    if isinstance(node, ast.Constant):
+        return type(node.value).__name__, str(node.value)
+    fields = {name: value for name, value in ast.iter_fields(node) if name not in _IGNORED}
+    if isinstance(node, ast.JoinedStr):
+        fields["values"] = [each for each in node.values if getattr(each, "value", None) != ""]
+    kept = (name for name in sorted(fields) if fields[name] not in (None, []))
+    return type(node).__name__, [(name, _plain_node(fields[name])) for name in kept]
+
+
+def _says_nothing(node: object) -> bool:
+    """Whether it is a docstring."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

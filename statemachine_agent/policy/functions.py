@@ -1,0 +1,99 @@
+"""Calls the user's functions in a policy, with their parameters filled by name and converted."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from inspect import Parameter, isawaitable, iscoroutinefunction
+from typing import Any
+
+import jsonschema_rs
+
+from statemachine_agent import Context
+from statemachine_agent.core.functions.shapes import Shape
+from statemachine_agent.core.functions.signature import Signature
+
+Wait = Callable[[Awaitable[Any]], Any]
+"""Gives the result of an async function to sync code."""
+
+
+class _Converter:
+    def __init__(self, parameter: Parameter, shape: Shape) -> None:
+        self.is_required = parameter.default is Parameter.empty
+        self._build, self._is_text = shape.build, shape.schema.get("type") == "string"
+        self._fits = jsonschema_rs.validator_for(shape.schema, offline=True).is_valid
+
+    def from_value(self, value: Any) -> Any:
+        if not self._fits(value):
+            raise ValueError("the value is not of the parameter's type")
+        return self._build(value)
+
+    def from_result(self, text: str) -> Any:
+        """A tool's result is text, which is JSON unless the tool returned a string."""
+        value = text if self._is_text else decoded(text)
+        return self.from_value(value if self._fits(value) else text)
+
+
+def decoded(text: str) -> Any:
+    """The value that `text` is the JSON of; or else `text` itself."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+class Predicate:
+    """A function that is a condition. Raises `TypeError` for a parameter with no JSON form."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function, self._signature = function, Signature(function)
+        self.parameters = {
+            parameter.name: _Converter(parameter, shape)
+            for parameter, shape in self._signature.named_parameters()
+        }
+
+    def holds(
+        self,
+        facts: Mapping[str, str | None],
+        arguments: Mapping[str, Any],
+        context: Callable[[], Context[Any]],
+        wait: Wait,
+    ) -> bool:
+        """It is false if the function raises, or if a fact has no value or a value does not fit."""
+        try:
+            given = {self._signature.context: context()} if self._signature.context else {}
+            for name, converter in self.parameters.items():
+                if name in facts:
+                    if (text := facts[name]) is None:
+                        return False
+                    given[name] = converter.from_result(text)
+                elif name in arguments:
+                    given[name] = converter.from_value(arguments[name])
+            args, kwargs = self._signature.split(given)
+            result = self._function(*args, **kwargs)
+            return bool(wait(result) if isawaitable(result) else result)
+        except Exception:
+            return False
+
+
+class ResultCheck:
+    """A fact's `when`. Raises `TypeError` unless it is a sync function of one value."""
+
+    def __init__(self, function: Callable[[Any], object]) -> None:
+        if iscoroutinefunction(function):
+            raise TypeError("when= must be a plain function, and not an async one")
+        try:
+            every = [_Converter(*each) for each in Signature(function).named_parameters()]
+        except ValueError:  # Some built-in functions, such as `bool`, have no signature.
+            self._function, self._convert = function, decoded
+            return
+        if not every or any(each.is_required for each in every[1:]):
+            raise TypeError("when= takes a function of one value, which is the result")
+        self._function, self._convert = function, every[0].from_result
+
+    def __call__(self, text: str | None) -> bool | None:
+        """Its verdict on a result; or None, if there is no result or it raises."""
+        try:
+            return None if text is None else bool(self._function(self._convert(text)))
+        except Exception:
+            return None

@@ -1,0 +1,41 @@
+"""A way that the search has found, told in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from .abstraction import OTHER, UNKNOWN, Place
+from .effects import STILL_RUNS, Event
+
+_ENDINGS = {
+    "started": "starts",
+    STILL_RUNS: "starts, and goes on running",
+    "ok": "succeeds",
+    "failed": "fails",
+    "unknown": "is cut short",
+    "lost": "may have run, in a custom state of which the history has no record",
+}
+
+
+def who(place: Place) -> str:
+    within = " / ".join(each.name for each in place.path)
+    return f"{place.name} in {within}" if within else place.name
+
+
+def told(events: Sequence[Event]) -> Iterator[str]:
+    """A clause for each event. Keys are named only where some call has another one."""
+    for event in events:
+        about = dict.fromkeys(_about(name, which) for name, which in event.choice.items())
+        keys = " and ".join(filter(None, about))
+        checks = " and ".join(event.failed_checks)
+        result = f", with a result that does not set {checks}" if checks else ""
+        yield f"{who(event.place)} {_ENDINGS[event.status]}{keys and ' '}{keys}{result}"
+
+
+def _about(name: object, which: str) -> str:
+    assert isinstance(name, tuple)
+    if name[0] == "run":
+        return f"in another run of {name[1][-1].name}" if which == OTHER else ""
+    if which == UNKNOWN and name[0] == "result":
+        return f"for an unknown {name[1]}"
+    return f"for another {name[1]}" if which == OTHER else ""

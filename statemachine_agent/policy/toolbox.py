@@ -1,0 +1,72 @@
+"""The tools that a policy may name: an agent's own, and those of its sub-agents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from statemachine_agent import Tool, ToolCall
+from statemachine_agent.core.settings import choices
+
+from .conditions import name_of
+
+
+class Toolbox:
+    """Without `tools`, as in an audit with no agent, any name is taken on trust."""
+
+    def __init__(self, tools: Iterable[Tool[..., Any]] | None) -> None:
+        self._is_open = tools is None
+        self.by_name: dict[str, list[Tool[..., Any]]] = {}
+        """Sub-agents may have different tools of one name."""
+        self._defaults: dict[str, dict[str, Any]] = {}
+        for each in tools or ():
+            self._add(each)
+
+    def _add(self, tool: Tool[..., Any]) -> None:
+        self.by_name.setdefault(tool.name, []).append(tool)
+        own = {k: v["default"] for k, v in parameters(tool).items() if "default" in v}
+        others = self._defaults.get(tool.name, own)
+        self._defaults[tool.name] = {k: v for k, v in own.items() if others.get(k) == v}
+
+    def names(self, refs: Iterable[Any]) -> tuple[str, ...]:
+        """The names that these tools go by. Raises `ValueError` for one that is not here."""
+        return tuple(dict.fromkeys(name for ref in refs for name in self._names(ref)))
+
+    def _names(self, ref: Any) -> list[str]:
+        function, name = getattr(ref, "function", ref), name_of(ref)
+        every = [tool for tools in self.by_name.values() for tool in tools]
+        if isinstance(ref, Tool) and name in self.by_name:
+            return [name]  # One function may be several tools, and this says which is meant.
+        if found := [tool.name for tool in every if tool.function == function]:
+            return found
+        if self._is_open and callable(ref):
+            with suppress(TypeError, ValueError):  # It is read only for its defaults.
+                self._add(ref if isinstance(ref, Tool) else Tool(ref))
+        if not self._is_open and name not in self.by_name:
+            raise ValueError(f"no tool is named {name!r}; {choices(name, self.by_name)}")
+        return [name]
+
+    def check_argument(self, name: str, argument: str, needed_by: str) -> None:
+        """Raise `ValueError` unless each tool of this name can have this argument."""
+        for tool in self.by_name.get(name, ()):
+            known = parameters(tool)
+            if argument not in known and (known or not takes_any(tool)):
+                problem = f"{name} has no argument {argument!r}, which {needed_by}"
+                raise ValueError(f"{problem}; {choices(argument, known)}")
+
+    def arguments(self, call: ToolCall) -> dict[str, Any]:
+        """The call's arguments, with the defaults of those that it leaves out."""
+        given = call.arguments if isinstance(call.arguments, dict) else {}
+        return defaults | given if (defaults := self._defaults.get(call.name)) else given
+
+
+def parameters(tool: Tool[..., Any]) -> dict[str, dict[str, Any]]:
+    """The schema of each named parameter."""
+    properties = tool.schema.parameters.get("properties", {})
+    return {name: each if isinstance(each, dict) else {} for name, each in properties.items()}
+
+
+def takes_any(tool: Tool[..., Any]) -> bool:
+    """Whether it also takes arguments that its schema does not name."""
+    return tool.schema.parameters.get("additionalProperties", True) is not False

@@ -1,0 +1,99 @@
+"""Reads the messages of Chat Completions and of Anthropic as a run, for an audit.
+
+What is not understood is an error, since a call that was skipped would be passed as clean.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from statemachine_agent import Message, Run, ToolCall
+from statemachine_agent.core.values.arguments import decode_arguments
+from statemachine_agent.core.values.batch import close_history
+
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+
+
+def as_run(messages: Iterable[Any]) -> Run:
+    """Raises `ValueError` for a message that cannot be read, with its place."""
+    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+        raise TypeError(
+            f"a transcript is a Run or a list of messages, not a {type(messages).__name__}"
+        )
+    read: list[Message] = []
+    reply = 0
+    for index, given in enumerate(messages):
+        try:
+            for message in [given] if isinstance(given, Message) else _read(given):
+                if message.role != "tool":
+                    reply = len(read) if message.role == "assistant" else reply
+                    read.append(message)
+                    continue
+                # Some logs have what the user said meanwhile ahead of a result.
+                place = len(read)
+                while place > reply + 1 and read[place - 1].role == "user":
+                    place -= 1
+                read.insert(place, message)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"message {index} cannot be read: {problem}") from None
+    try:
+        return Run(messages=close_history(read))
+    except ValueError as error:
+        problem = str(error).partition(" is ")[2].partition(";")[0]
+        raise ValueError(f"there is {problem}") from None
+
+
+def _read(given: Any) -> Iterator[Message]:
+    fields = given.model_dump() if hasattr(given, "model_dump") else given
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"it is a {type(given).__name__}, and no object")
+    role, content = fields["role"], fields.get("content")
+    if role in ("system", "developer"):
+        return
+    if role not in ("user", "assistant", "tool"):
+        raise ValueError(f"its role is {role!r}")
+    if fields.get("function_call") or not fields.keys() & {"content", "tool_calls"}:
+        raise ValueError("it is in the form of neither Chat Completions nor Anthropic")
+    if role == "tool":
+        yield Message(
+            "tool", _text(content), (), fields["tool_call_id"], bool(fields.get("is_error"))
+        )
+        return
+    blocks = _blocks(content)
+    calls = [_chat_call(each) for each in fields.get("tool_calls") or ()]
+    results = []
+    for block in blocks:
+        kind = block["type"]
+        if kind in _CALLS:
+            calls.append(ToolCall(block["id"], block["name"], decode_arguments(block["input"])))
+        elif kind.endswith("tool_result"):
+            text, failed = _text(block.get("content")), bool(block.get("is_error"))
+            results.append(Message("tool", text, (), block["tool_use_id"], failed))
+        elif "tool" in kind or "function" in kind:
+            raise ValueError(f"it has a block of the unknown type {kind!r}")
+    if role == "assistant":
+        yield Message("assistant", _text(blocks), calls)
+    elif calls:
+        raise ValueError("it is a user's, and has a call")
+    yield from results
+    if role == "user" and (text := _text(blocks)):
+        yield Message("user", text)
+
+
+def _chat_call(call: Mapping[str, Any]) -> ToolCall:
+    """Chat Completions nests the name and the arguments. `run --json` prints them flat."""
+    fields = call.get("function") or call
+    return ToolCall(call["id"], fields["name"], decode_arguments(fields["arguments"]))
+
+
+def _blocks(content: Any) -> list[Mapping[str, Any]]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    blocks = [content] if isinstance(content, Mapping) else content or []
+    return [each.model_dump() if hasattr(each, "model_dump") else each for each in blocks]
+
+
+def _text(content: Any) -> str:
+    return "\n".join(each["text"] for each in _blocks(content) if each["type"] == "text")

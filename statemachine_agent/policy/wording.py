@@ -1,0 +1,76 @@
+"""Conditions in words: short for a diagram, and as advice for a model that was refused."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from statemachine_agent.core.printable import head_and_tail
+
+from .conditions import Both, Condition, Either, Fact, From, Holds, Joined, Not, Phase
+from .phase_machine import PhaseMachine
+
+
+def label(condition: Condition) -> str:
+    match condition:
+        case Fact(name=name, per=per):
+            return f"{name} (this {per})" if per else name
+        case Phase(name=name):
+            return f"in {name}"
+        case Not(of=of):
+            return f"not {label(of)}"
+        case From():
+            sources = [*["the user"] * condition.from_user, *condition.tools]
+            return f'"{condition.argument}" is from {_any_of(sources)}'
+        case Holds():
+            return repr(condition)
+        case Joined(parts=parts):
+            shown = (f"({label(p)})" if isinstance(p, Joined) else label(p) for p in parts)
+            return (", or " if isinstance(condition, Either) else " and ").join(shown)
+    return "a person approves"
+
+
+def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachine | None) -> str:
+    """What is missing, and which tool would supply it."""
+    match lacking:
+        case Fact(per=per, after=after):
+            this = f" for {per} {_shown(arguments.get(per))}" if per else ""
+            passes = ", with a result that passes its check" if lacking.when else ""
+            later = f" It does not last past {_any_of(lacking.until)}." if lacking.until else ""
+            return f'"{lacking}" must hold{this}: call {_any_of(after)} first{passes}.{later}'
+        case Not(of=Fact() as fact):
+            ends = f" A successful call to {_any_of(fact.until)} ends it." if fact.until else ""
+            return f'"{fact}" must not hold, and {_any_of(fact.after)} may have set it.{ends}'
+        case Phase(name=name):
+            ways = phases.tools_leading_to(name) if phases else []
+            how = f", which {_any_of(ways)} leads to" if ways else ""
+            return f"The run must be in the phase {name}{how}."
+        case Not(of=phase):
+            return f"The run must not be in the phase {phase}."
+        case From(argument=argument):
+            sources = ["the user has written"] * lacking.from_user
+            sources += [f"{_any_of(lacking.tools)} has returned"] if lacking.tools else []
+            return f'"{argument}" must be a value that {" or that ".join(sources)}.'
+        case Holds(function=function):
+            doc = inspect.getdoc(getattr(function, "func", function)) or ""
+            return " ".join(doc.split()) or f"The check {lacking} must pass."
+        case Either(parts=parts):
+            return "Either: " + " Or: ".join(advice(each, arguments, phases) for each in parts)
+        case Both(parts=parts):
+            return " ".join(advice(each, arguments, phases) for each in parts)
+    return "A person must approve it."
+
+
+def how_it_is_set(fact: Fact) -> str:
+    when = f" if {Holds(fact.when)}" if fact.when else ""
+    return f"sets{when}" + (", even if it fails" if fact.even_if_failed else "")
+
+
+def _any_of(names: Iterable[str]) -> str:
+    return " or ".join(names)
+
+
+def _shown(value: object) -> str:
+    return head_and_tail(json.dumps(value, ensure_ascii=False, default=str), 80)
