@@ -1,0 +1,92 @@
+"""A support agent that refunds only a verified customer's own order, and only once."""
+
+from dataclasses import dataclass
+
+from statemachine_agent import Agent, Model, Run, ToolError
+from statemachine_agent.middleware import MaxTurns
+from statemachine_agent.policy import APPROVED, USER, Fact, From, Policy, Require, prove
+from statemachine_agent.testing import ScriptedModel, call
+
+
+@dataclass
+class Order:
+    user_id: str
+    euros: int
+
+
+USERS = {"ann@example.com": "u1"}
+ORDERS = {"A1": Order("u1", 40), "A2": Order("u1", 900), "B7": Order("u2", 25)}
+
+
+def find_user(email: str) -> str:
+    """Find a customer's id."""
+    if email not in USERS:
+        raise ToolError("No customer has that address.")
+    return USERS[email]
+
+
+def get_order(order_id: str) -> Order:
+    """Look up an order."""
+    return ORDERS[order_id]
+
+
+def refund(order_id: str) -> str:
+    """Pay an order back."""
+    return f"Refunded {ORDERS[order_id].euros} euros."
+
+
+verified = Fact("verified", after=find_user)
+order = Fact("order", after=get_order, per="order_id", until=refund)
+refunded = Fact("refunded", after=refund, per="order_id")
+
+
+def is_theirs(order: Order, verified: str) -> bool:
+    """The order must belong to the verified customer."""
+    return order.user_id == verified
+
+
+def is_small(order: Order) -> bool:
+    """It must be of 100 euros or less."""
+    return order.euros <= 100
+
+
+policy = Policy(
+    Require(find_user, From("email", USER)),
+    Require(get_order, verified),
+    Require(refund, verified, order, ~refunded, is_theirs),
+    Require(refund, order, APPROVED | is_small),
+)
+
+
+def support(model: Model) -> Agent:
+    return Agent(model, [find_user, get_order, refund], middleware=[MaxTurns(20), policy])
+
+
+agent = support(
+    ScriptedModel(
+        [
+            call("refund", order_id="A1"),
+            call("find_user", email="ann@example.com"),
+            call("get_order", order_id="B7"),
+            call("refund", order_id="B7"),
+            call("get_order", order_id="A1"),
+            call("refund", order_id="A1"),
+            "A1 is refunded. B7 is not your order.",
+        ]
+    )
+)
+
+
+def main() -> Run:
+    # No rule says this. It follows from `order`, which needs the same call for the same key.
+    seen = Fact("seen", after=get_order, per="order_id")
+    print(prove(agent, Require(refund, seen)))
+    print(prove(agent, Require(refund, APPROVED)))
+    run = agent.run("I am ann@example.com. Please refund A1 and B7.")
+    for each in run.calls():
+        print(f"{each.call.name}: {each.result and each.result.content}")
+    return run
+
+
+if __name__ == "__main__":
+    main()
