@@ -60,6 +60,7 @@ bench: .bench/stamp
 	.bench/bin/python benchmarks/full_stack.py
 	.bench/bin/python benchmarks/saving.py
 	.bench/bin/python benchmarks/lateness.py
+	.bench/bin/python benchmarks/policy.py
 
 .bench/stamp: pyproject.toml benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .bench

@@ -131,7 +131,7 @@ def _rules(
                 links.append(Link(card.id, fact_id, kind, label, not has_run))
                 touched |= {place} if has_run else set()
             else:
-                links.append(Link(fact_id, card.id, kind, faint=card.faint))
+                links.append(Link(fact_id, card.id, kind, "bars" * (kind == "forbids"), card.faint))
     for place, fact in enumerate(rules.facts):
         title = f"{fact.name}, per {fact.per}" if fact.per else fact.name
         cards.append(Card(f"{prefix}fact{place}", "fact", title, faint=place not in touched))

@@ -10,7 +10,7 @@ from .dot_text import BLUE, FAINT, FAINT_TEXT, GREY, INK, RED, escaped, rows, ta
 _VIOLET, _WIDTH = "#6d28d9", 40
 _LINKS = {
     "sets": {"color": INK},
-    "ends": {"color": RED, "style": "dashed", "constraint": "false"},
+    "ends": {"color": RED, "style": "dashed"},
     "needs": {"color": _VIOLET},
     "forbids": {"color": _VIOLET, "arrowhead": "tee"},
     "move": {"color": INK},
@@ -23,8 +23,6 @@ _SHAPES = {
 
 
 def add_panels(graph: graphviz.Digraph, panels: list[Panel]) -> None:
-    # Each part is laid out by itself, or a tall card would stretch the machine beside it.
-    graph.attr(pack="16", packmode=f"array_t{len(panels) + 1}")
     for number, panel in enumerate(panels):
         title = table(rows([panel.title]), padding=2)
         frame = {

@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from examples import adder, plan_act_reflect, research, text_protocol
+from examples import adder, coder, handoff, plan_act_reflect, research, support, text_protocol
 from statemachine_agent import check
+from statemachine_agent.policy.lock import lock_of
 from statemachine_agent.testing import FunctionModel, ScriptedModel, assert_path
 
 from .cast import results, roles
@@ -76,3 +78,31 @@ def test_plan_act_reflect():
         3,
         True,
     )
+
+
+def test_the_support_agent_refunds_only_a_verified_customers_own_order(capsys):
+    refunds = [each for each in support.main().calls() if each.call.name == "refund"]
+    assert [(each.call.arguments["order_id"], each.status) for each in refunds] == [
+        ("A1", "not_run"),
+        ("B7", "not_run"),
+        ("A1", "ok"),
+    ]
+    assert capsys.readouterr().out.startswith("Proved: Require(refund, seen)\nA run may break")
+
+
+def test_the_coder_cannot_answer_before_the_tests_pass(capsys):
+    run = coder.main()
+    assert (run.answer, coder.phases.current(run)) == ("It is fixed, and the tests pass.", "review")
+    assert capsys.readouterr().out.startswith('Proved: Require("done", tested)')
+
+
+def test_the_handoff_gives_each_specialist_its_own_turns(capsys):
+    assert handoff.main().answer == "You have 3 days of credit."
+    assert [each.system for each in handoff.billing.model.requests] == ["You put bills right."] * 2
+    assert capsys.readouterr().out.startswith("Proved: Require(give_credit, checked)")
+
+
+@pytest.mark.parametrize("example", [support, coder, handoff])
+def test_an_examples_lock_file_is_up_to_date(example):
+    assert Path(example.__file__).with_suffix(".lock").read_text() == lock_of(example.agent)
+    assert check(example.agent)

@@ -5,7 +5,7 @@ CASES=10000 runs the long version.
 
 import os
 
-from hypothesis import event, given, settings
+from hypothesis import event, example, given, settings
 
 from statemachine_agent import Agent, Run
 from statemachine_agent import middleware as m
@@ -65,6 +65,7 @@ def to_the_end(agent, world, run, events):
 
 @settings(max_examples=int(os.environ.get("CASES", 100)))
 @given(STACKS, SEEDS)
+@example([("MaxTurns", 12, False), ("Approval", 12, False)], 349)  # Two gates hold one call.
 def test_every_tree_keeps_the_rules(picks, seed):
     (agent, world), events = hostile_tree(picks, seed), []
     run = to_the_end(agent, world, agent.start("Reach the goal."), events)

@@ -73,6 +73,7 @@ def _replay_tree(
     program = agent.program
     # A sub-agent also halts at its parent's budgets and deadline, which its own replay lacks.
     outside = [*outside, *(b.reason for name, b in program.bounds.items() if name != "turns")]
+    outside += ["timeout"] if "tool_seconds" in program.bounds else []
     for record in saved.calls():
         tool = program.tools.get(record.call.name)
         if record.run and not record.depth and isinstance(tool, SubAgent):

@@ -2,6 +2,7 @@
 
 from statemachine_agent import Agent, Machine
 from statemachine_agent.middleware import Stack
+from statemachine_agent.policy import Fact, Phase, Phases, Policy, Require
 from statemachine_agent.testing import ScriptedModel, call, reply
 
 from ..cast import hooked
@@ -53,3 +54,17 @@ def awkward_agent_and_run():
     model = ScriptedModel([reply(whole, call(AWKWARD[3], text=whole))])
     agent = Agent(model, system=whole, middleware=stack, machine=machine)
     return agent, agent.run(whole)
+
+
+def awkward_policy_and_run():
+    def work() -> None: ...
+
+    def rest() -> None: ...
+
+    rules = [
+        Require(rest, Fact(text, work), ~Fact(f"{text} ", work, until=rest)) for text in AWKWARD
+    ]
+    phases = Phases(Phase("end", [work, rest], to="node"), Phase("node"))
+    model = ScriptedModel([call("rest"), call("work"), call("go_to_node"), "Done."])
+    agent = Agent(model, [work, rest], middleware=[Policy(*rules), phases])
+    return agent, agent.run("Go.")

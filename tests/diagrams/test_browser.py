@@ -12,7 +12,7 @@ from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudg
 from statemachine_agent.testing import FunctionModel, call, reply
 
 from ..cast import ADD, add, agent
-from .samples import AWKWARD, PIECES, awkward_agent_and_run
+from .samples import AWKWARD, PIECES, awkward_agent_and_run, awkward_policy_and_run
 
 pytestmark = pytest.mark.browser
 MERMAID = Path(__file__).parents[2] / ".e2e/js/node_modules/mermaid/dist/mermaid.min.js"
@@ -93,8 +93,9 @@ def test_any_text_stays_text_in_the_report(page, tmp_path):
 
 
 @pytest.mark.parametrize("traced", [False, True])
-def test_mermaid_parses_it_and_any_text_stays_text(page, tmp_path, traced):
-    awkward, run = awkward_agent_and_run()
+@pytest.mark.parametrize("sample", [awkward_agent_and_run, awkward_policy_and_run])
+def test_mermaid_parses_it_and_any_text_stays_text(page, tmp_path, traced, sample):
+    awkward, run = sample()
     source = export(awkward, tmp_path / "a.mmd", run if traced else None).read_text()
     page.add_script_tag(path=MERMAID)
     page.evaluate(

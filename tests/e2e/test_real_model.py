@@ -4,6 +4,7 @@ from statemachine_agent import Agent, Message, ToolCall
 from statemachine_agent.cli.trace import Trace
 from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudget
 from statemachine_agent.models import AnthropicModel, OpenAIChatModel
+from statemachine_agent.policy import Policy, Require
 from statemachine_agent.tools import calculator
 
 from ..cast import results
@@ -72,3 +73,15 @@ def test_a_budget_that_the_server_counts_for_is_spent_exactly(llama, budget, str
     run = solve(llama, "123 * 456", TokenBudget(budget), stream=stream, adapter=AnthropicModel)
     assert (run.reason, run.usage.total_tokens) == ("token_budget", budget)
     assert run.messages[-1].is_error or not run.messages[-1].tool_call_id
+
+
+def test_a_policy_refuses_the_models_call_and_the_run_goes_on(llama):
+    def is_no_product(expression: str) -> bool:
+        """The calculator may not multiply. Call done, and say so."""
+        return "*" not in expression
+
+    run = solve(llama, "123 * 456", MaxTurns(4), Policy(Require(calculator, is_no_product)))
+    first = run.calls()[0]
+    assert (first.status, first.refused_by) == ("not_run", "Require(calculator, is_no_product)")
+    assert run.turns > 1
+    assert run.state == "done" or run.reason == "max_turns"

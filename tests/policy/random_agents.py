@@ -191,7 +191,7 @@ class World:
         self.ran += 1
         status, result, luck = "unknown", None, dice.random()
         try:
-            if luck < 0.02:
+            if luck < 0.02 and self.crashes:
                 self.task.cancel()
             await self.clock.sleep(100 if luck < 0.1 else dice.choice([0, 1, 2, 20]))
             status = "failed" if luck < 0.25 else "ok"
@@ -234,11 +234,11 @@ class World:
             for condition in rule.conditions
         )
 
-    async def play(self, script=None):
+    async def play(self, script=None, crashes=True):
         """A conversation of one or two runs, saved and loaded at each pause and each crash."""
         self.oracle, self.below, self.allowed = Oracle(self.facts, self.phases), {}, []
         self.script, self.broken, self.ran, self.refused = script, set(), 0, 0
-        runs = []
+        runs, self.crashes = [], crashes
         for _ in range(1 if script else self.dice.choice([1, 1, 2])):
             run = self.agent.start("I said so.", runs[-1].messages if runs else ())
             while not run.finished:

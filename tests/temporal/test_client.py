@@ -9,6 +9,7 @@ from examples import plan_act_reflect
 from statemachine_agent import Agent, Context, ModelError
 from statemachine_agent.cli import main
 from statemachine_agent.middleware import Approval, MaxTurns, Retry, Timeout
+from statemachine_agent.policy import APPROVED, Fact, Require
 from statemachine_agent.stores import Quota, RunBusy, StoreError
 from statemachine_agent.temporal import AgentClient, RemoteError, workflow
 from statemachine_agent.testing import FunctionModel, ScriptedModel, call, replay
@@ -16,6 +17,7 @@ from statemachine_agent.testing import FunctionModel, ScriptedModel, call, repla
 from .. import servers
 from ..cast import ADD, Counting, add, agent, asynchronous, endless, hooked, results
 from ..loopback import free_port
+from ..policy.shop import FIND, Shop, refund, refusals, verified
 from ..trees import office
 
 pytestmark = pytest.mark.servers
@@ -269,3 +271,21 @@ async def test_a_sub_agent_s_call_waits_for_approval_through_a_restart(cluster):
     async with cluster.serving(office(paid)) as client:
         run = await client.wait(run.id)
     assert (run.state, paid, run.calls()[-1].decision.by) == ("done", [5], "ann")
+
+
+@asynchronous
+async def test_a_policy_refuses_and_asks_through_a_restart(cluster):
+    def support():
+        rules = [Require("refund", verified, APPROVED), Require("done", Fact("paid", "refund"))]
+        return (shop := Shop()).agent(rules, refund(), "No.", FIND, refund()).replace(
+            clock=None
+        ), shop
+
+    async with cluster.serving(support()[0]) as client:
+        run = await client.run(cluster.name, "Go.")
+    assert (run.state, refusals(run), run.turns) == ("paused", ["refund"], 4)
+    await client.resume(run.allow(run.pending[0].id))
+    again, shop = support()
+    async with cluster.serving(again) as client:
+        run = await client.wait(run.id)
+    assert (run.answer, shop.started) == ("Refunded 10.", ["refund A1"])

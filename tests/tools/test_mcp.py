@@ -10,6 +10,7 @@ import pytest
 
 from statemachine_agent import ToolError, ToolRegistry
 from statemachine_agent.middleware import Timeout, ToolCallLimit
+from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.testing import call, reply
 from statemachine_agent.tools import MCPServer
 
@@ -155,3 +156,17 @@ def test_streamable_http_with_headers_and_a_server_that_goes_away():
 def test_a_key_that_a_server_quotes_as_it_exits_is_hidden():
     with pytest.raises(ConnectionError, match=r"bad \[key\]$"):
         MCPServer(["sh", "-c", "echo bad $T >&2"], env={"T": "a-secret-token"}).__enter__()
+
+
+def test_a_policy_governs_a_servers_tools_by_their_schemas():
+    def is_utc(source_timezone: str) -> bool:
+        return source_timezone == "UTC"
+
+    rule = Require("convert_time", Fact("asked", "get_current_time"), is_utc)
+    convert = call("convert_time", time="12:00", source_timezone="UTC", target_timezone="UTC")
+    with MCPServer(TIME) as server:
+        script = convert, call("get_current_time", timezone="UTC"), convert, "Done."
+        run = agent(*script, tools=server, middleware=[Policy(rule)]).run("Go.")
+        with pytest.raises(ValueError, match="get_current_time has no argument 'source_timezone'"):
+            agent(tools=server, middleware=[Policy(Require("get_current_time", is_utc))])
+    assert [each.status for each in run.calls()] == ["not_run", "ok", "ok"]

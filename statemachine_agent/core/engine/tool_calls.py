@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from ..functions.registry import ToolRegistry, unknown_tool
-from ..values.batch import Closed, Slot, summarize_batch
+from ..values.batch import Closed, Slot, next_pending_id, summarize_batch
 from ..values.errors import ToolError
 from ..values.message import Message, ToolCall
 from ..values.model import Request
@@ -50,8 +50,7 @@ class ToolCalls:
     def hold(self, call: ToolCall) -> None:
         """Make an announced call wait for a decision, with the arguments that it now has."""
         before = self._announced[call.id]
-        # A call that waits for a second time needs a new id, or an old decision could reach it.
-        pending_id = before.pending_id and f"{before.pending_id}+"
+        pending_id = next_pending_id(before)
         self._slots[call.id] = Slot(call, pending=True, pending_id=pending_id, judged=before.judged)
         self.any_begun = True
 

@@ -71,6 +71,11 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
         return self.result is None and not self.started and not self.pending
 
 
+def next_pending_id(slot: Slot) -> str:
+    """A call that waits for a second time gets a new id, or an old decision could reach it."""
+    return slot.pending_id + "+" * bool(slot.pending_id and not slot.pending)
+
+
 def open_batch(reply: Reply, position: int) -> tuple[Slot, ...]:
     """A slot for each call of the reply that will stand at `position` in the history."""
     refusal = _UNUSABLE.get(reply.stop)

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 from msgspec import structs
 
-from .batch import DENIED, Slot, close_history, open_batch
+from .batch import DENIED, Slot, close_history, next_pending_id, open_batch
 from .log import Log
 from .message import Message, ToolCall, unpickle
 from .model import Reply, Request, Usage, as_messages
@@ -461,9 +461,7 @@ class Run:
             ValueError: `batch` has no such call.
         """
         slot = self._slot(call_id)
-        return self._swap(
-            slot, Slot(slot.call, pending=True, pending_id=slot.pending_id if slot.pending else "")
-        )
+        return self._swap(slot, Slot(slot.call, pending=True, pending_id=next_pending_id(slot)))
 
     def allow(self, call_id: str, arguments: dict[str, Any] | None = None, by: str = "") -> Run:
         """Let a pending call run.

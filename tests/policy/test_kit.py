@@ -1,0 +1,71 @@
+"""Replay and coverage of agents with rules and phases."""
+
+import asyncio
+
+import pytest
+
+from statemachine_agent.policy import APPROVED, Phase, Phases, Require
+from statemachine_agent.testing import call, replay
+
+from ..trees import task
+from .random_agents import World
+from .shop import FETCH, FIND, SEND, Shop, exposed, is_small, refund, verified
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_run_of_a_random_agent_replays(seed):
+    world = World(seed)
+    for run in asyncio.run(world.play(crashes=False)):
+        assert replay(world.agent, run)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "words"),
+    [
+        ([], [Require("send", verified)], "send is refused by Require(send, verified)"),
+        ([Require("send", verified)], [], "send would run, and in the saved run it was refused"),
+        ([], [Require("send", APPROVED)], "send waits for approval"),
+        ([Require("send", APPROVED)], [], "send would run unasked"),
+        ([Require("send", verified)], [Require("send", APPROVED)], "send would wait for approval"),
+    ],
+)
+@pytest.mark.parametrize("last", [SEND, task("helper")], ids=["own", "in a sub-agent"])
+def test_a_replay_finds_the_call_that_a_changed_policy_decides_otherwise(
+    shop, then, now, words, last
+):
+    tools = [shop.agent([], SEND).as_tool("helper", "Helps.", pauses=True)]
+    run = (agent := shop.agent(then, FETCH, last, tools=tools)).run("Go.")
+    run = agent.run(run.allow(run.pending[0].id)) if run.pending else run
+    assert replay(agent, run)
+    assert replay(shop.agent(now, tools=tools), run).difference.startswith(
+        f"turn 2, dispatch: {words}"
+    )
+
+
+def test_a_replay_judges_the_answer_with_what_sub_agents_did(shop):
+    tools = [shop.agent([], FETCH).as_tool("helper", "Helps.")]
+    run = shop.run([Require("done", exposed)], "Early.", task("helper"), tools=tools)
+    assert replay(shop.agent([Require("done", exposed)], tools=tools), run)
+    assert not replay(shop.agent([Require("done", verified)], tools=tools), run)
+
+
+def covered():
+    """It is run by the test below, with coverage on."""
+    rules = [
+        Require("send", verified),
+        Require("refund", APPROVED | is_small),
+        Require("done", verified),
+    ]
+    phases = Phases(Phase("a", ["send", "find_user"], to="b"), Phase("b", ["refund"], to="a"))
+    Shop().run(rules, SEND, FIND, call("go_to_b"), refund(), before=[phases])
+
+
+def test_coverage_lists_rules_that_never_refused_or_allowed_and_moves_never_taken(pytester):
+    pytester.makepyfile("from tests.policy.test_kit import covered as test_it")
+    said = pytester.runpytest_inprocess("--transition-coverage").stdout.lines
+    assert [line.strip() for line in said if line.startswith("  never ")] == [
+        "never allowed: Require(send, verified)",
+        "never refused: Require(refund, APPROVED | is_small)",
+        'never refused: Require("done", verified)',
+        "never moved: b to a, by go_to_a",
+    ]
