@@ -62,19 +62,17 @@ def support(model: Model) -> Agent:
     return Agent(model, [find_user, get_order, refund], middleware=[MaxTurns(20), policy])
 
 
-agent = support(
-    ScriptedModel(
-        [
-            call("refund", order_id="A1"),
-            call("find_user", email="ann@example.com"),
-            call("get_order", order_id="B7"),
-            call("refund", order_id="B7"),
-            call("get_order", order_id="A1"),
-            call("refund", order_id="A1"),
-            "A1 is refunded. B7 is not your order.",
-        ]
-    )
-)
+GOAL = "I am ann@example.com. Please refund A1 and B7."
+SCRIPT = [
+    call("refund", order_id="A1"),
+    call("find_user", email="ann@example.com"),
+    call("get_order", order_id="B7"),
+    call("refund", order_id="B7"),
+    call("get_order", order_id="A1"),
+    call("refund", order_id="A1"),
+    "A1 is refunded. B7 is not your order.",
+]
+agent = support(ScriptedModel(SCRIPT))
 
 
 def main() -> Run:
@@ -82,7 +80,7 @@ def main() -> Run:
     seen = Fact("seen", after=get_order, per="order_id")
     print(prove(agent, Require(refund, seen)))
     print(prove(agent, Require(refund, APPROVED)))
-    run = agent.run("I am ann@example.com. Please refund A1 and B7.")
+    run = agent.run(GOAL)
     for each in run.calls():
         print(f"{each.call.name}: {each.result and each.result.content}")
     return run

@@ -6,6 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from examples import support
+from statemachine_agent.diagrams import export
+from statemachine_agent.testing import ScriptedModel
+
 from .loopback import completion, completion_events, message, message_events, wire_call
 from .pages import PAGES, ROOT, commands_in, python_in, run_page
 
@@ -36,6 +40,15 @@ def test_the_diagram_in_the_readme_is_the_one_that_its_example_writes(tmp_path):
     run_page(ROOT / "README.md")
     current = tmp_path / "loop.svg"
     assert drawn_in(ROOT / "docs/loop.svg") == drawn_in(current), f"copy {current} to docs/"
+
+
+def test_the_diagram_of_the_policy_page_is_that_of_its_example(tmp_path):
+    def untimed(svg):
+        return [[re.sub(r"<?[\d,.]+.m?s$", "", text) for text in each] for each in drawn_in(svg)]
+
+    agent = support.support(ScriptedModel(support.SCRIPT))
+    current = export(agent, tmp_path / "policy.svg", agent.run(support.GOAL))
+    assert untimed(ROOT / "docs/policy.svg") == untimed(current), f"copy {current} to docs/"
 
 
 def test_no_block_is_of_a_kind_or_on_a_page_that_no_test_runs():
