@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from statemachine_agent import Image, Message, ModelError, Reply, Usage
 from statemachine_agent.middleware import EventLog, Retry, Timeout, Tracing
+from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.testing import call, reply
 
 from ..cast import ADD, agent, hooked
@@ -116,3 +117,13 @@ def test_the_event_log_has_a_line_of_json_for_each_event(tmp_path):
     assert first["ModelCallEnded"]["reply"]["text"] == "Line\none \ud800"
     assert first["ToolCallEnded"]["error"] == "RuntimeError('it broke')"
     assert (lines[-1]["state"], lines[-1]["answer"]) == ("done", "Ok.")
+
+
+def test_a_refusal_is_an_event_of_a_span_with_its_rule(provider):
+    policy = Policy(Require("add", Fact("failed", "fail")))
+    agent(ADD, "No.", middleware=[Tracing(tracer_provider=provider), policy]).run("Go.")
+    [event] = [event for span in spans_of(provider) for event in span.events]
+    assert (event.name, event.attributes["statemachine_agent.rule"]) == (
+        "refusal",
+        "Require(add, failed)",
+    )

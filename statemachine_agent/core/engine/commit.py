@@ -86,7 +86,8 @@ def _moved(scope: Scope, run: Run, dest: str) -> Run:
     hop = Hop(
         run.state, dest, elapsed, run.turns, tokens, run.cost, len(messages), exchanges, *closed
     )
-    if dest in RESTING or (run.state, dest) in scope.program.turn_ends or _is_unusual(scope):
+    is_unusual = dest in RESTING or scope.sub_runs.by_call or (before.notes and not before.path)
+    if is_unusual or (run.state, dest) in scope.program.turn_ends:
         hop = _with_more(hop, scope, run)
     if (judges := scope.judges) and ((changes := judges.changes()) or judges.refused_answer):
         hop = structs.replace(hop, changes=changes, refused_by=judges.refused_answer or None)
@@ -98,10 +99,6 @@ def _moved(scope: Scope, run: Run, dest: str) -> Run:
         elapsed=elapsed,
         path=before.path.plus(hop),
     )
-
-
-def _is_unusual(scope: Scope) -> bool:
-    return bool(scope.sub_runs.by_call or (scope.committed.notes and not scope.committed.path))
 
 
 def _with_more(hop: Hop, scope: Scope, run: Run) -> Hop:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import transitions
 
 from ..values.errors import ContractError
@@ -14,8 +12,8 @@ from .table import Condition, Table
 class _Transition(transitions.Transition):
     """Tests an edge's condition, and moves if it holds.
 
-    The stock class also runs callbacks, which the table has none of, at three times the cost. And
-    it compares a condition with `True`, where a user's `when=` may return any true value.
+    The stock class also runs callbacks, which the table has none of. And it compares
+    a condition with `True`, where a user's `when=` may return any true value.
     """
 
     def __init__(self, source: str, dest: str, condition: Condition | None, *rest: object) -> None:
@@ -31,10 +29,6 @@ class _Transition(transitions.Transition):
 
 class _Machine(transitions.Machine):
     transition_cls = _Transition
-
-    def get_model_state(self, model: Any) -> transitions.State:
-        """The stock method also allows for enums and unknown states, four times a turn."""
-        return self.states[model.state]
 
 
 class _Position:
@@ -57,9 +51,18 @@ class Router:
         for edge in table.all_edges():
             self._machine.add_transition("leave", edge.source, edge.dest, edge.condition)  # type: ignore[arg-type]
         self._leave = self._machine.events["leave"]
+        self._has_own_conditions = {"paused", *(e.source for e in table.edges if e.condition)}
+        self._chosen: dict[tuple[str, bool], str] = {}
 
     def next_state(self, run: Run) -> str:
         """Where the first open edge out of the run's state leads."""
+        if run.reason or run.paused or run.state in self._has_own_conditions:
+            return self._choose(run)
+        # Here only a proposal can change the choice. Remembering it saves a tenth of a turn.
+        case = run.state, run.proposal is None
+        return self._chosen.get(case) or self._chosen.setdefault(case, self._choose(run))
+
+    def _choose(self, run: Run) -> str:
         position = _Position(run.state)
         if not self._leave.trigger(position, run):
             raise ContractError(

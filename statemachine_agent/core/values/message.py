@@ -48,7 +48,7 @@ class Value:
         Raises:
             TypeError: A name is not a field.
         """
-        return attrs.evolve(self, **changes)  # type: ignore[misc]
+        return type(self)(**(self.__dict__ | changes))
 
 
 @attrs.frozen(slots=False)
