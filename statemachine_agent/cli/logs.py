@@ -46,7 +46,9 @@ def in_file(file: Path) -> Iterator[Transcript]:
             return (yield from in_store(str(file)))
         text = data.decode(json.detect_encoding(data), "surrogateescape")
     except (OSError, ValueError) as error:
-        yield Transcript(str(file), partial(_unreadable, getattr(error, "strerror", str(error))))
+        yield Transcript(
+            str(file), partial(_unreadable, getattr(error, "strerror", None) or str(error))
+        )
         return
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if len(lines) > 1 and not _is_json(text) and any(_is_whole(line) for _, line in lines):

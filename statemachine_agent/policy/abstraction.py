@@ -55,6 +55,8 @@ class Abstraction:
             (path, each._rulebook(below))  # type: ignore[attr-defined]
             for path, below in tree
             for each in below.judging
+            # A state may hand its agent any history, so that agent's own rules prove nothing.
+            if not path or path[-1].is_tool
         ]
         self.machines = {p: b.phases for p, b in self.books if b.phases and b.enforces_phases}
         held = [(path, fact) for path, book in self.books for fact in book.facts.values()]

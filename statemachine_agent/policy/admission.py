@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .abstraction import OTHER, UNKNOWN, Abstraction, Choice, Path, Place
 from .approvals import is_always_approved
-from .conditions import Both, Condition, Either, Fact, From, Holds, Not, Phase
+from .conditions import Both, Condition, Either, Fact, From, Holds, Not, Phase, changed
 from .search import MOST_STATES, TooLarge
 
 _APPROVED = ("approved",)
@@ -97,9 +97,9 @@ class Admission:
     def question(self, condition: Condition, holder: Path) -> Any:
         """A name for a function, a `From` or `APPROVED`, which is the same wherever it is asked."""
         if isinstance(condition, Holds):
-            facts = frozenset(
-                (each.name, self._model.name_of(holder, each)) for each in condition.facts
-            )
+            # What ends a fact decides whether it has a value, and not what that value is.
+            values = ((f.name, changed(f, until=())) for f in condition.facts)
+            facts = frozenset((name, self._model.name_of(holder, f)) for name, f in values)
             return "function", self._model.identify(condition.function), facts
         if isinstance(condition, From):
             return (
@@ -140,7 +140,10 @@ class Admission:
                     else [0]
                 )
         asked = self.question(condition, ())
-        return [] if any(_implies(each, asked) for each in true) else [0]
+        if not any(_implies(each, asked) for each in true):
+            return [0]
+        read = condition.facts if isinstance(condition, Holds) else ()
+        return [state for fact in read for state in self.failing(fact, choice, true)]
 
 
 def _implies(known: Any, asked: Any) -> bool:

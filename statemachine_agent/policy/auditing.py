@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -29,7 +30,8 @@ def audit(
     each answer that the user was given.
 
     Args:
-        policy: The policy. Or an agent, whose policies and phases then all apply.
+        policy: The policy. Or an agent, whose policies and phases then all apply. Pass the
+            agent if several agents have this policy, and give its tools different names.
         messages: A `Run`, `Message`s, or the message dicts of Chat Completions or Anthropic.
         failed: A function of a result's text that says whether its call failed. Chat Completions
             has no other way to mark that.
@@ -96,7 +98,8 @@ def _answers(run: Run, is_run: bool) -> dict[int, str]:
             text = message.content
         elif message.role == "tool" and message.tool_call_id in finishing and not message.is_error:
             given = finishing[message.tool_call_id]
-            said = str(given.get("answer") or text) if isinstance(given, dict) else text
+            answer = given.get("answer") if isinstance(given, dict) else None
+            said = answer or text if isinstance(answer, str | None) else json.dumps(answer)
         elif message.role == "user":
             if said is not None and (message.story or Story()).author == "caller":
                 answers[index] = said

@@ -6,15 +6,17 @@ import ast
 import datetime
 import decimal
 import enum
+import fractions
 import functools
 import hashlib
 import inspect
 import linecache
 import pathlib
 import re
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 _SCALARS = (
@@ -27,6 +29,8 @@ _SCALARS = (
     datetime.time,
     datetime.timedelta,
     pathlib.PurePath,
+    uuid.UUID,
+    fractions.Fraction,
 )
 _IGNORED = ("ctx", "kind", "type_comment", "returns", "decorator_list")
 
@@ -47,44 +51,68 @@ def _described(function: Any, seen: list[Any]) -> object:
         return _of_method(function.__func__, function.__self__, seen)
     if not isinstance(function, FunctionType):
         if isinstance(function, type) or not inspect.isfunction(type(function).__call__):
-            return getattr(function, "__qualname__", None) or repr(function)
+            # A built-in method, as of a pattern or a set, does what its object makes it do.
+            owner = _values({"": getattr(function, "__self__", None)}, "", seen)
+            return getattr(function, "__qualname__", None) or repr(function), owner
         return _of_method(type(function).__call__, function, seen)
-    if function in seen:
-        return seen.index(function)
+    if places := [place for place, each in enumerate(seen) if each is function]:
+        return places
     seen.append(function)
     nodes = _nodes(function)
     read = {node.id for each in nodes for node in ast.walk(each) if isinstance(node, ast.Name)}
-    read &= set(_outside_names(function.__code__))
+    names = set(_outside_names(function.__code__))
+    arguments = (node for each in nodes for node in ast.walk(each) if isinstance(node, ast.arg))
+    types = {n.id for each in arguments for n in ast.walk(each) if isinstance(n, ast.Name)}
+    read &= names | types
     scope = function.__globals__ | _closure(function)
     values: dict[Any, Any] = {name: scope[name] for name in read if name in scope}
     values |= {("default", k): v for k, v in enumerate(function.__defaults__ or ())}
     values |= {("default", k): v for k, v in (function.__kwdefaults__ or {}).items()}
     wrapped = getattr(function, "__wrapped__", None)
     inner = wrapped and _described(wrapped, seen)
-    return [_plain_node(each) for each in nodes], _values(values, function.__module__, seen), inner
+    code = [_plain_node(each) for each in nodes]
+    return code, _values(values, function.__module__, seen, names), inner
 
 
 def _of_method(function: Any, owner: object, seen: list[Any]) -> object:
     """With the attributes and methods of its object that it names."""
-    if function in seen:
-        return seen.index(function)
+    if places := [place for place, each in enumerate(seen) if each is function]:
+        return places
     own, names = _described(function, seen), set(_outside_names(function.__code__))
     attributes = {n: getattr(owner, n) for n in names if hasattr(owner, n)}
-    return own, _values(attributes, function.__module__, seen)
+    return own, _values(attributes, function.__module__, seen, names)
 
 
-def _values(values: Mapping[Any, Any], module: str | None, seen: list[Any]) -> list[object]:
-    described: list[object] = []
-    for name in sorted(values, key=str):
-        value = values[name]
-        if callable(value) and not isinstance(value, type):
-            inner = getattr(value, "func", value)
-            if module in (None, getattr(inner, "__module__", None)):
-                described.append((name, _described(_without_cache(value), seen)))
-        else:
-            with suppress(TypeError, RecursionError):  # What is not plain is not seen.
-                described.append((name, _plain_value(value)))
-    return described
+def _values(
+    values: Mapping[Any, Any], module: str | None, seen: list[Any], names: Collection[str] = ()
+) -> list[object]:
+    """Those that the digest sees. `names` are the attributes that the function may read of them."""
+    described = (
+        (name, _value(values[name], module, seen, names)) for name in sorted(values, key=str)
+    )
+    return [(name, each) for name, each in described if each]
+
+
+def _value(value: Any, module: str | None, seen: list[Any], names: Collection[str]) -> object:
+    with suppress(TypeError, RecursionError):
+        return _plain_value(value)
+    value = getattr(value, "fget", None) if isinstance(value, property) else value
+    if callable(value) and not isinstance(value, type):
+        home = getattr(getattr(value, "func", value), "__module__", None)
+        is_near = home is None or module in (None, home)
+        return _described(_without_cache(value), seen) if is_near else None
+    if any(each is value for each in seen):
+        return None
+    if isinstance(value, list | tuple | Mapping):
+        seen.append(value)
+        items = value if isinstance(value, Mapping) else dict(enumerate(value))
+        return _values(items, module, seen, names)
+    kind = value if isinstance(value, type) else type(value)
+    if kind.__module__ != module and kind is not SimpleNamespace:
+        return None
+    seen.append(value)
+    attributes = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return _values(attributes, module, seen, names)
 
 
 def _without_cache(function: Any) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from inspect import Parameter, isawaitable, iscoroutinefunction
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from inspect import Parameter, isawaitable, iscoroutine, iscoroutinefunction, signature
 from typing import Any
 
 import jsonschema_rs
@@ -18,7 +19,9 @@ Wait = Callable[[Awaitable[Any]], Any]
 
 
 class _Converter:
-    def __init__(self, parameter: Parameter, shape: Shape) -> None:
+    def __init__(self, parameter: Parameter, shape: Shape, is_from_text: bool = False) -> None:
+        self._is_from_text = is_from_text
+        """Whether the tool returns a string, so that the result 12345 is no number."""
         self.is_required = parameter.default is Parameter.empty
         self._build, self._is_text = shape.build, shape.schema.get("type") == "string"
         self._fits = jsonschema_rs.validator_for(shape.schema, offline=True).is_valid
@@ -31,6 +34,8 @@ class _Converter:
     def from_result(self, text: str) -> Any:
         """A tool's result is text, which is JSON unless the tool returned a string."""
         value = text if self._is_text else decoded(text)
+        if self._is_from_text and not isinstance(value, dict | list) and self._fits(text):
+            value = text
         return self.from_value(value if self._fits(value) else text)
 
 
@@ -45,10 +50,14 @@ def decoded(text: str) -> Any:
 class Predicate:
     """A function that is a condition. Raises `TypeError` for a parameter with no JSON form."""
 
-    def __init__(self, function: Callable[..., object]) -> None:
+    def __init__(self, function: Callable[..., object], text_facts: Iterable[str]) -> None:
         self._function, self._signature = function, Signature(function)
+        every = signature(function).parameters.values()
+        self._takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in every)
+        self.takes_more = self._takes_any or self._signature.context is not None
+        """Whether it takes the context, or all the arguments."""
         self.parameters = {
-            parameter.name: _Converter(parameter, shape)
+            parameter.name: _Converter(parameter, shape, parameter.name in {*text_facts, "answer"})
             for parameter, shape in self._signature.named_parameters()
         }
 
@@ -58,17 +67,21 @@ class Predicate:
         arguments: Mapping[str, Any],
         context: Callable[[], Context[Any]],
         wait: Wait,
+        is_answer: bool,
     ) -> bool:
         """It is false if the function raises, or if a fact has no value or a value does not fit."""
         try:
             given = {self._signature.context: context()} if self._signature.context else {}
+            given |= copy.deepcopy(dict(arguments)) if self._takes_any else {}
             for name, converter in self.parameters.items():
                 if name in facts:
                     if (text := facts[name]) is None:
                         return False
                     given[name] = converter.from_result(text)
                 elif name in arguments:
-                    given[name] = converter.from_value(arguments[name])
+                    # A typed answer is JSON text, as a result is.
+                    convert = converter.from_result if is_answer else converter.from_value
+                    given[name] = convert(arguments[name])
             args, kwargs = self._signature.split(given)
             result = self._function(*args, **kwargs)
             return bool(wait(result) if isawaitable(result) else result)
@@ -79,13 +92,15 @@ class Predicate:
 class ResultCheck:
     """A fact's `when`. Raises `TypeError` unless it is a sync function of one value."""
 
-    def __init__(self, function: Callable[[Any], object]) -> None:
+    def __init__(self, function: Callable[[Any], object], is_from_text: bool) -> None:
         if iscoroutinefunction(function):
             raise TypeError("when= must be a plain function, and not an async one")
         try:
-            every = [_Converter(*each) for each in Signature(function).named_parameters()]
+            every = [
+                _Converter(*each, is_from_text) for each in Signature(function).named_parameters()
+            ]
         except ValueError:  # Some built-in functions, such as `bool`, have no signature.
-            self._function, self._convert = function, decoded
+            self._function, self._convert = function, str if is_from_text else decoded
             return
         if not every or any(each.is_required for each in every[1:]):
             raise TypeError("when= takes a function of one value, which is the result")
@@ -94,6 +109,11 @@ class ResultCheck:
     def __call__(self, text: str | None) -> bool | None:
         """Its verdict on a result; or None, if there is no result or it raises."""
         try:
-            return None if text is None else bool(self._function(self._convert(text)))
+            if text is None:
+                return None
+            if iscoroutine(verdict := self._function(self._convert(text))):
+                verdict.close()
+                return None
+            return bool(verdict)
         except Exception:
             return None

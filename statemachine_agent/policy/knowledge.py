@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from statemachine_agent import Message, Run, ToolCall
@@ -12,7 +12,7 @@ from statemachine_agent.core.values.progress import Progress, history
 from .conditions import USER, Fact, From, User
 from .functions import decoded
 from .rulebook import Rulebook
-from .sources import Source, words_in
+from .sources import Source
 from .truth import Truth, either, once_ended, once_set
 
 STARTING_PHASE = "statemachine_agent.phase"
@@ -22,6 +22,10 @@ _Known = tuple[Truth, str | None, int]
 """A fact's truth, its value, and the number of the change that left it so."""
 _NEVER_SET: _Known = False, None, 0
 _THE_ONE, _ANY_SET, _ANY_ENDED = "the only one", object(), object()
+
+
+def is_callers(message: Message) -> bool:
+    return message.role == "user" and (message.story is None or message.story.author == "caller")
 
 
 class Knowledge:
@@ -42,11 +46,11 @@ class Knowledge:
         key = self._book.key(fact, arguments.get(fact.per)) if fact.per else _THE_ONE
         return (None, None) if key is None else self._read(fact, key)
 
-    def has_source_for(self, condition: From, value: Any) -> bool:
+    def has_source_for(self, condition: From, words: Iterable[str]) -> bool:
         names = [*[USER] * condition.from_user, *condition.tools]
         layers = [each.sources for each in (self, self._below) if each]
         sources = [layer[name] for layer in layers for name in names if name in layer]
-        return all(any(each.has(word) for each in sources) for word in words_in(value))
+        return all(any(each.has(word) for each in sources) for word in words)
 
     def was_cut_short(self, call: ToolCall) -> bool:
         return any(call in each.cut_short.get(call.id, ()) for each in (self, self._below) if each)
@@ -91,10 +95,7 @@ class Knowledge:
             self._hear(message)
 
     def _hear(self, message: Message) -> None:
-        is_callers = message.role == "user" and (
-            message.story is None or message.story.author == "caller"
-        )
-        if is_callers and self._book.reads_user:
+        if self._book.reads_user and is_callers(message):
             self.sources.setdefault(USER, Source(is_results=False)).add(message.content)
 
     def doubt_the_agents_of_states(self) -> None:

@@ -10,7 +10,7 @@ from statemachine_agent.core.machine.program import Program
 
 from .conditions import APPROVED, DONE, Condition, Not, Phase, Require, leaves
 from .enforcing import phases_of
-from .lock_text import parsed, rule_line, written
+from .lock_text import fact_lines, parsed, rule_line, written
 from .phase_machine import move_tool
 from .powers import ANY_PARAMETER, Powers, identity, powers_of, tree_of
 from .proof import prove_bound
@@ -38,7 +38,7 @@ def widenings(agent: Agent, lock: str) -> list[str]:
             ]:
                 now.limits[quantity] = min(limits)
         changes = [*_limits(then, now), *_tools(then, now), *_phases(then, now)]
-        changes += [*_rules(then, program, above), *_gates(then, now, program)]
+        changes += [*_rules(then, now, program, above), *_gates(then, now, program)]
         found += [where + each for each in changes]
     return found
 
@@ -87,9 +87,14 @@ def _phases(then: Powers, now: Powers) -> Iterator[str]:
             yield f"{tool} no longer leads from the phase {name} to {dest}"
 
 
-def _rules(then: Powers, program: Program, above: list[Program]) -> Iterator[str]:
+def _rules(then: Powers, now: Powers, program: Program, above: list[Program]) -> Iterator[str]:
+    tools = {DONE, *(tool.name for _, each in program.tree() for tool in each.tools)}
+    has_same_facts = set(fact_lines(then)) <= set(fact_lines(now))
+    kept = {rule_line(tool, each, now) for tool, each in now.rules if has_same_facts}
     for tool, condition in then.rules:
         line, rule = rule_line(tool, condition, then), Require(tool, condition)
+        if line in kept or tool not in tools:
+            continue
         if lacking := _phases_lacking(condition, program):
             yield f"`{line}` names the phase {lacking}, which is gone"
         elif not (proof := prove_bound(program, rule, identity)):

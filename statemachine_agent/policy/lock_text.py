@@ -48,7 +48,7 @@ def _lines(powers: Powers) -> Iterator[str]:
         f"limit {_name(what)}: {_number(most)}" for what, most in powers.limits.items()
     )
     yield from sorted(f"tool {_name(name)}({_list(each)})" for name, each in powers.tools.items())
-    yield from sorted(f"fact {_name(name)}: {_fact(each)}" for name, each in powers.facts.items())
+    yield from fact_lines(powers)
     yield from sorted({rule_line(tool, each, powers) for tool, each in powers.rules})
     yield from sorted({f"gate {_name(tool)}: {_name(said)}" for tool, said in powers.gates})
     yield from [f"start {_name(powers.first_phase)}"] if powers.first_phase else ()
@@ -56,6 +56,10 @@ def _lines(powers: Powers) -> Iterator[str]:
     yield from sorted(
         f"move {_name(p)}: {_name(t)} to {_name(to)}" for (p, t), to in powers.moves.items()
     )
+
+
+def fact_lines(powers: Powers) -> list[str]:
+    return sorted(f"fact {_name(name)}: {_fact(each)}" for name, each in powers.facts.items())
 
 
 def rule_line(tool: str, condition: Condition, powers: Powers) -> str:

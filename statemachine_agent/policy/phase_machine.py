@@ -30,7 +30,9 @@ class PhaseMachine:
         for phase in phases:
             try:
                 self.tools[phase.name] = toolbox.names(each for each in phase.tools if each != DONE)
-                moves = {name: to for ref, to in phase.on.items() for name in toolbox.names([ref])}
+                moves = {
+                    name: to for ref, to in phase.on.items() for name in toolbox.real_names([ref])
+                }
             except ValueError as error:
                 raise ValueError(f"phase {phase.name!r}: {error}") from None
             self.moves[phase.name] = moves | {move_tool(each): each for each in phase.to}

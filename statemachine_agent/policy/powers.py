@@ -52,7 +52,9 @@ def powers_of(program: Program) -> Powers:
         if is_proved := is_always_approved(program, tool.name):
             powers.rules.append((tool.name, APPROVED))
         checks = (each for each in program.stack if not (is_proved and isinstance(each, Approval)))
-        powers.gates += [(tool.name, said) for m in checks if (said := m.check_on(tool.name))]
+        powers.gates += [
+            (tool.name, said + _choosers(m)) for m in checks if (said := m.check_on(tool.name))
+        ]
     for each in program.judging:
         assert isinstance(each, Enforcing)
         book = each._rulebook(program)
@@ -66,6 +68,11 @@ def powers_of(program: Program) -> Powers:
             powers.offers[name] = sorted({*phases.tools[name], *leading} - moves)
             powers.moves |= {(name, tool): dest for tool, dest in leading.items()}
     return powers
+
+
+def _choosers(gate: object) -> str:
+    """The function by which an `Approval` picks the calls to ask about, if it has one."""
+    return f", by {identity(gate.when)}" if isinstance(gate, Approval) and gate.when else ""
 
 
 def _limits(program: Program) -> Iterator[tuple[str, float]]:

@@ -12,7 +12,7 @@ from statemachine_agent.core.machine.program import Program
 
 from .abstraction import OTHER, Abstraction, Place
 from .admission import Admission
-from .conditions import DONE, Condition, Require, facts_in, leaves
+from .conditions import DONE, Condition, Fact, Holds, Require, facts_in, leaves
 from .effects import actions_of
 from .enforcing import rulebook_for
 from .search import MOST_STATES, TooLarge
@@ -72,7 +72,7 @@ def prove_bound(
 ) -> Proof:
     """`prove`, for a rule in which each tool is a name."""
     try:
-        model = Abstraction(program, facts_in(*rule.conditions), identify)
+        model = Abstraction(program, _facts_of(rule), identify)
         way = model.space.shortest(_breaches(model, rule), actions_of(model))
     except TooLarge:
         return Proof(
@@ -88,14 +88,17 @@ def prove_bound(
     return Proof(False, calls, f"A run may break {rule!r}: {story}")
 
 
+def _facts_of(rule: Require) -> list[Fact]:
+    functions = (each for each in leaves(*rule.conditions) if isinstance(each, Holds))
+    return facts_in(*rule.conditions, *(fact for each in functions for fact in each.facts))
+
+
 def _breaches(model: Abstraction, rule: Require) -> Iterator[tuple[int, tuple[Place, Condition]]]:
     """Each partial state in which a call is admitted though a condition of the rule fails."""
     admission = Admission(model)
     asked = {admission.question(each, ())[:2] for each in leaves(*rule.conditions)}
     for place in (*model.places, *[model.answer] * (DONE in rule.tools)):
-        for choice in (
-            model.choices(place, facts_in(*rule.conditions)) if place.name in rule.tools else ()
-        ):
+        for choice in model.choices(place, _facts_of(rule)) if place.name in rule.tools else ():
             if OTHER in choice.values():
                 continue  # The call that breaks the rule is the one whose keys are watched.
             for admitted in admission.guards(place, choice, lambda question: question[:2] in asked):

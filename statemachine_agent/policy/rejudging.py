@@ -14,7 +14,7 @@ from statemachine_agent.core.values.progress import Progress, open_batch
 
 from .conditions import DONE, Require
 from .enforcing import rulebooks_of
-from .knowledge import Knowledge
+from .knowledge import Knowledge, is_callers
 from .rulebook import Rulebook
 from .toolbox import Toolbox
 from .verdict import Verdict, out_of_phase, reason_of
@@ -96,7 +96,8 @@ class Rejudging:
         self, book: Rulebook, known: Knowledge, at: Progress, run: Run, place: int
     ) -> Finding | None:
         def context() -> Context[Any]:
-            so_far = Run(messages=run.messages[:place], goal_index=min(run.goal_index, place - 1))
+            goals = (n for n in reversed(range(place)) if is_callers(run.messages[n]))
+            so_far = Run(messages=run.messages[:place], goal_index=next(goals, 0))
             return Context(so_far, at.call, self.deps)
 
         if at.is_own and (outside := out_of_phase(book, known, at.call.name)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -28,7 +29,7 @@ from .conditions import (
 )
 from .functions import Predicate, ResultCheck
 from .phase_machine import PhaseMachine
-from .toolbox import Toolbox
+from .toolbox import IN_DOUBT, Toolbox
 
 _Touching = tuple[Hashable, str | None, Fact | None]
 """A thing, the way in which a tool touches it, and the fact whose key says which one."""
@@ -87,14 +88,14 @@ class Rulebook:
         return bound
 
     def _bound_fact(self, fact: Fact) -> Fact:
-        names = self.toolbox.names
+        names = self.toolbox.real_names
         bound: Fact = changed(fact, after=names(fact.after), until=names(fact.until))
         if vars(known := self.facts.setdefault(fact.name, bound)) != vars(bound):
             raise ValueError(f"two different facts are named {fact.name!r}; rename one")
         if iscoroutinefunction(fact.key):
             raise TypeError("key= must be a plain function, and not an async one")
         if fact.when and known is bound:
-            self.result_checks[bound] = ResultCheck(fact.when)
+            self.result_checks[bound] = ResultCheck(fact.when, self._is_text(bound))
         return known
 
     def _bound(self, given: Condition, tools: tuple[str, ...], facts: dict[str, Fact]) -> Any:
@@ -126,15 +127,35 @@ class Rulebook:
     def _bound_function(
         self, given: Holds, tools: tuple[str, ...], facts: dict[str, Fact]
     ) -> Holds:
-        predicate = Predicate(given.function)
+        if self.toolbox.has_function(given.function):
+            raise TypeError(
+                f"{given} is a tool, and a condition is run; put several tools in a list, or "
+                f"require Fact(name, after={given})"
+            )
+        texts = {name for name, fact in facts.items() if self._is_text(fact)}
+        predicate = Predicate(given.function, texts)
+        # A parameter with a default may be a constant of the function's, unless all are such.
+        is_fed = predicate.takes_more or any(
+            name in facts or self._is_argument(tools, name) for name in predicate.parameters
+        )
         for name, converter in predicate.parameters.items():
-            if name not in facts and converter.is_required:
+            if name not in facts and (converter.is_required or not is_fed):
                 reads = f"{given} takes, and the rule has no fact of that name"
                 self._check_argument(tools, name, reads)
         read = tuple(facts[name] for name in predicate.parameters if name in facts)
         bound: Holds = changed(given, facts=read)
         self.predicates[bound] = predicate
         return bound
+
+    def _is_text(self, fact: Fact) -> bool:
+        return any(map(self.toolbox.returns_text, fact.after))
+
+    def _is_argument(self, tools: Iterable[str], argument: str) -> bool:
+        for name in tools:
+            with suppress(ValueError):
+                self._check_argument([name], argument, "")
+                return True
+        return False
 
     def _check_argument(self, tools: Iterable[str], argument: str, needed_by: str) -> None:
         for name in tools:
@@ -148,7 +169,8 @@ class Rulebook:
     def key(self, fact: Fact, value: Any) -> Hashable:
         """Which of a fact's many this value stands for; or None, if that cannot be told."""
         try:
-            return None if value is None else _frozen(fact.key(value) if fact.key else value)
+            is_known = value is not None and value is not IN_DOUBT
+            return _frozen(fact.key(value) if fact.key else value) if is_known else None
         except Exception:
             return None
 

@@ -6,7 +6,7 @@ import json
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from .functions import decoded
@@ -41,20 +41,26 @@ class Source:
         for text, arguments in self._added[len(self._read) :]:
             # JSON is decoded, or the "n" of an escaped newline would join the word after it.
             if self._is_results and isinstance(value := decoded(text), dict | list):
-                text = "\n".join(words_in(value, with_keys=True))
-            entry = text, "\n".join(words_in(arguments, with_keys=True)).casefold()
+                text = "\n".join(words_in(value, ()))
+            entry = text, "\n".join(words_in(arguments, ())).casefold()
             self._read.append(entry)
             for piece in set(_PIECE.findall(text)):
                 self._with_piece.setdefault(piece, []).append(entry)
 
 
-def words_in(value: Any, with_keys: bool = False) -> Iterator[str]:
-    """The text of each item of a JSON value, at any depth."""
+def words_in(value: Any, fields: Container[str] | None) -> Iterator[str]:
+    """The text of each item of a JSON value, at any depth.
+
+    A key counts too unless it is among `fields`. With None, every key is taken for a field's name.
+    """
     waiting = [value]
     while waiting:
         each = waiting.pop()
         if isinstance(each, dict):
-            waiting += [*each.values(), *(each if with_keys else ())]
+            waiting += [
+                *each.values(),
+                *(k for k in each if fields is not None and k not in fields),
+            ]
         elif isinstance(each, list | tuple):
             waiting += each
         elif isinstance(each, float) and each.is_integer():

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from statemachine_agent import Tool, ToolCall
 from statemachine_agent.core.settings import choices
 
-from .conditions import name_of
+from .conditions import DONE, name_of
+
+IN_DOUBT = object()
+"""Stands for a default on which the tools of one name disagree."""
 
 
 class Toolbox:
@@ -24,10 +27,17 @@ class Toolbox:
             self._add(each)
 
     def _add(self, tool: Tool[..., Any]) -> None:
+        if tool.name == DONE and not tool.control:
+            raise ValueError(
+                f"in a policy, {DONE!r} stands for an answer; rename the tool of that name"
+            )
         self.by_name.setdefault(tool.name, []).append(tool)
         own = {k: v["default"] for k, v in parameters(tool).items() if "default" in v}
         others = self._defaults.get(tool.name, own)
-        self._defaults[tool.name] = {k: v for k, v in own.items() if others.get(k) == v}
+        self._defaults[tool.name] = {
+            name: value if own.get(name) == others.get(name) else IN_DOUBT
+            for name, value in (own | others).items()
+        }
 
     def names(self, refs: Iterable[Any]) -> tuple[str, ...]:
         """The names that these tools go by. Raises `ValueError` for one that is not here."""
@@ -47,6 +57,29 @@ class Toolbox:
             raise ValueError(f"no tool is named {name!r}; {choices(name, self.by_name)}")
         return [name]
 
+    def real_names(self, refs: Iterable[Any]) -> tuple[str, ...]:
+        """`names`, for the tools that set or end a fact, or make a move."""
+        if DONE in (refs := list(refs)) or DONE in (names := self.names(refs)):
+            raise ValueError(f"{DONE!r} stands for an answer, which changes no fact and no phase")
+        return names
+
+    def has_function(self, function: object) -> bool:
+        every = (tool for tools in self.by_name.values() for tool in tools)
+        return isinstance(function, Tool) or any(each.function == function for each in every)
+
+    def returns_text(self, name: str) -> bool:
+        """Whether the tool's annotation says that it returns a string."""
+        functions = (each.function for each in self.by_name.get(name, ()))
+        return any(
+            getattr(f, "__annotations__", {}).get("return") in (str, "str") for f in functions
+        )
+
+    def field_names(self, name: str) -> Container[str] | None:
+        """The keys that the tool's schema itself supplies; or None, if its schema is not known."""
+        if name not in self.by_name:
+            return None
+        return {key for each in self.by_name[name] for key in _field_names(each.schema.parameters)}
+
     def check_argument(self, name: str, argument: str, needed_by: str) -> None:
         """Raise `ValueError` unless each tool of this name can have this argument."""
         for tool in self.by_name.get(name, ()):
@@ -59,6 +92,15 @@ class Toolbox:
         """The call's arguments, with the defaults of those that it leaves out."""
         given = call.arguments if isinstance(call.arguments, dict) else {}
         return defaults | given if (defaults := self._defaults.get(call.name)) else given
+
+
+def _field_names(schema: object) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from named if isinstance(named := schema.get("properties"), dict) else ()
+    for part in (
+        schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+    ):
+        yield from _field_names(part)
 
 
 def parameters(tool: Tool[..., Any]) -> dict[str, dict[str, Any]]:

@@ -5,6 +5,7 @@ What is not understood is an error, since a call that was skipped would be passe
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -69,7 +70,11 @@ def _read(given: Any) -> Iterator[Message]:
         if kind in _CALLS:
             calls.append(ToolCall(block["id"], block["name"], decode_arguments(block["input"])))
         elif kind.endswith("tool_result"):
-            text, failed = _text(block.get("content")), bool(block.get("is_error"))
+            inner = block.get("content")
+            # The results of the vendor's own tools are data, and mark a failure by their type.
+            text = _text(inner) or (json.dumps(inner, default=str) if kind != "tool_result" else "")
+            kinds = (str(each["type"]) for each in _blocks(inner))
+            failed = bool(block.get("is_error")) or any(each.endswith("_error") for each in kinds)
             results.append(Message("tool", text, (), block["tool_use_id"], failed))
         elif "tool" in kind or "function" in kind:
             raise ValueError(f"it has a block of the unknown type {kind!r}")
@@ -78,6 +83,8 @@ def _read(given: Any) -> Iterator[Message]:
     elif calls:
         raise ValueError("it is a user's, and has a call")
     yield from results
+    if role == "assistant" and len(results) == len(calls) > 0 and blocks[-1]["type"] == "text":
+        yield Message("assistant", _text(blocks))  # It has answered, after the vendor's own tools.
     if role == "user" and (text := _text(blocks)):
         yield Message("user", text)
 

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from statemachine_agent import Context, ToolCall
 
-from .conditions import Both, Condition, Either, Fact, From, Holds, Not, Phase, Require
+from .conditions import DONE, Both, Condition, Either, Fact, From, Holds, Not, Phase, Require
 from .functions import Wait
 from .knowledge import Knowledge
 from .rulebook import Rulebook
+from .sources import words_in
+from .toolbox import IN_DOUBT
 from .wording import advice
 
 
@@ -33,6 +35,7 @@ class Verdict:
     ) -> None:
         self._book, self._known, self._context, self._wait = book, known, context, wait
         self._name, self._arguments = call.name, book.toolbox.arguments(call)
+        self._is_unread = not isinstance(call.arguments, dict)
         self._answers: dict[Hashable, bool] = {}
 
     def breaches(self, is_approved: bool) -> list[Breach]:
@@ -76,7 +79,15 @@ class Verdict:
             case Phase(name=name):
                 return known.phase == name
             case From(argument=argument):
-                return known.has_source_for(condition, self._arguments.get(argument))
+                value = self._arguments.get(argument)
+                if self._is_unread or value is IN_DOUBT:
+                    return False
+                fields = (
+                    self._book.toolbox.field_names(self._name)
+                    if isinstance(value, dict | list)
+                    else None
+                )
+                return known.has_source_for(condition, words_in(value, fields))
         return is_approved
 
     def _answer_of(self, condition: Holds) -> bool:
@@ -85,7 +96,7 @@ class Verdict:
             facts = {f.name: self._known.of(f, self._arguments)[1] for f in condition.facts}
             predicate = self._book.predicates[condition]
             self._answers[asked] = predicate.holds(
-                facts, self._arguments, self._context, self._wait
+                facts, self._arguments, self._context, self._wait, self._name == DONE
             )
         return self._answers[asked]
 

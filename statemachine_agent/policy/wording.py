@@ -54,7 +54,8 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
             sources += [f"{_any_of(lacking.tools)} has returned"] if lacking.tools else []
             return f'"{argument}" must be a value that {" or that ".join(sources)}.'
         case Holds(function=function):
-            doc = inspect.getdoc(getattr(function, "func", function)) or ""
+            inner: Any = getattr(function, "func", function)
+            doc = (not inspect.isroutine(inner) and inner.__call__.__doc__) or inner.__doc__ or ""
             return " ".join(doc.split()) or f"The check {lacking} must pass."
         case Either(parts=parts):
             return "Either: " + " Or: ".join(advice(each, arguments, phases) for each in parts)

@@ -4,7 +4,17 @@ import pytest
 
 from statemachine_agent import Context
 from statemachine_agent.middleware import Approval
-from statemachine_agent.policy import APPROVED, USER, From, Phase, Phases, Policy, Require, audit
+from statemachine_agent.policy import (
+    APPROVED,
+    USER,
+    Fact,
+    From,
+    Phase,
+    Phases,
+    Policy,
+    Require,
+    audit,
+)
 
 from ..trees import task
 from .shop import FETCH, FIND, SEND, exposed, get, is_small, order, refund, verified
@@ -109,3 +119,20 @@ def test_a_context_sees_only_what_came_before():
 def test_a_message_that_cannot_be_read_is_named(odd):
     with pytest.raises(ValueError, match="message 2 cannot be read"):
         audit(POLICY, [*chat(), odd])
+
+
+@pytest.mark.parametrize(
+    ("result", "is_clean"),
+    [
+        ([{"type": "web_search_result", "url": "x"}], True),
+        ({"type": "web_search_tool_result_error"}, False),
+    ],
+)
+def test_the_vendors_own_tools_and_the_answer_after_them_are_read(result, is_clean):
+    blocks = [
+        {"type": "server_tool_use", "id": "1", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "1", "content": result},
+        {"type": "text", "text": "Found."},
+    ]
+    policy = Policy(Require("done", Fact("searched", "web_search")))
+    assert (audit(policy, [*chat(), {"role": "assistant", "content": blocks}]) == []) is is_clean

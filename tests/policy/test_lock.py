@@ -48,7 +48,7 @@ def unlimited(agent):
         (build(), build(tools=[tool(lambda: 1, name="wipe")]), "the tool wipe is new"),
         (
             build(tools=[tool(lambda: 1, name="wipe")]),
-            build(tools=[tool(is_small, name="wipe")]),
+            build(tools=[tool(lambda euros: 1, name="wipe", schema={"properties": {"euros": {}}})]),
             "has the new parameter euros",
         ),
         (build(), build(RULES[1:]), "`rule refund: verified` can no longer be proved"),
@@ -60,6 +60,7 @@ def unlimited(agent):
         ),
         (build([], Approval(["send"])), build([]), "`rule send: APPROVED`"),
         (build([], Approval(["send"])), build([], Approval(["send"], when=bool)), "rule send"),
+        (build([], Approval(when=bool)), build([], Approval(when=callable)), "lost its gate"),
         (build([], Guard(call=lambda _: True)), build([]), "has lost its gate"),
         (build([], phases()), build([]), "the phases are gone"),
         (build([], phases()), build([], phases("look")), "now leads from the phase act to look"),
@@ -74,7 +75,7 @@ def unlimited(agent):
 def test_an_agent_that_may_do_more_is_caught_and_a_tighter_one_passes(then, now, words):
     assert widenings(then, lock_of(then)) == []
     assert words in "\n".join(widenings(now, lock_of(then)))
-    if "rule send" not in words:
+    if not words.startswith(("rule send", "lost")):  # Those may be wider both ways.
         assert widenings(then, lock_of(now)) == []
 
 
@@ -143,3 +144,28 @@ def test_a_digest_follows_what_a_function_does(tmp_path, old, new, is_same):
 
 def test_a_digest_is_the_same_on_every_version_of_python(tmp_path):
     assert digest_of(SOURCE, tmp_path) == "8e02cae4e78d"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class L:\n    MOST = 100\ndef rule(n): return n < L.MOST",
+        "import enum\nclass L(enum.IntEnum):\n    MOST = 100\ndef rule(n): return n < L.MOST",
+        "class L:\n    def __init__(s, n): s.most = n\nl = L(100)\ndef rule(n): return n < l.most",
+        "class O:\n    def is_small(s): return s.n < 100\ndef rule(o: O): return o.is_small()",
+        "import re\nrule = re.compile('100').search",
+        "def one(n): return n < 100\nALL = [one]\ndef rule(n): return all(f(n) for f in ALL)",
+    ],
+)
+def test_a_digest_sees_a_constant_wherever_its_module_keeps_it(tmp_path, source):
+    assert digest_of(source, tmp_path) == digest_of(source, tmp_path)
+    assert digest_of(source, tmp_path) != digest_of(source.replace("100", "900"), tmp_path)
+
+
+def test_a_fact_that_a_function_reads_may_end_sooner_and_not_later():
+    def agent(*until):
+        looked_up = Fact("order", "get_order", per="order_id", until=until)
+        return build([Require("refund", verified, looked_up, is_theirs)])
+
+    assert widenings(agent("refund", "fetch"), lock_of(agent("refund"))) == []
+    assert len(widenings(agent("refund"), lock_of(agent("refund", "fetch")))) == 2

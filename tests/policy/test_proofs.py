@@ -197,6 +197,6 @@ BREAKS = {
 def test_the_property_fails_when(name, monkeypatch):
     for each in BREAKS[name]:
         monkeypatch.setattr(*each)
-    fault = first_fault(range(60))
+    fault = first_fault(range(57, 120))
     assert "a run broke" in fault
     assert ("which was proved" in fault) or name.startswith("the engine")

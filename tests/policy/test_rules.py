@@ -4,12 +4,24 @@ import copy
 import pickle
 import re
 
+import pydantic
 import pytest
 
 from examples import coder, support
 from statemachine_agent import Agent, Context, Message, Run, ToolError, tool
-from statemachine_agent.middleware import Timeout
-from statemachine_agent.policy import APPROVED, USER, Fact, From, Holds, Phase, Policy, Require
+from statemachine_agent.middleware import DoneTool, Timeout
+from statemachine_agent.policy import (
+    APPROVED,
+    USER,
+    Fact,
+    From,
+    Holds,
+    Phase,
+    Phases,
+    Policy,
+    Require,
+    audit,
+)
 from statemachine_agent.testing import ScriptedModel, call, fire
 
 from ..cast import hooked, results
@@ -17,6 +29,7 @@ from .shop import (
     FETCH,
     FIND,
     SEND,
+    Owned,
     exposed,
     get,
     is_small,
@@ -262,3 +275,60 @@ def test_a_copy_of_an_agent_keeps_its_rules_and_phases(twin):
 def test_a_failure_in_the_test_kit_sets_no_fact(shop):
     agent = shop.agent([Require("send", verified)])
     assert refusals(fire(agent, "dispatch", SEND, after=[(FIND, ToolError("No."))])) == ["send"]
+
+
+def test_a_tool_is_no_condition(shop):
+    with pytest.raises(TypeError, match="refund is a tool, and a condition is run"):
+        shop.agent([Require("send", shop.refund, verified)])
+
+
+def test_done_is_no_ordinary_tool(shop):
+    with pytest.raises(ValueError, match="rename the tool"):
+        shop.agent([Require("done", verified)], tools=[tool(lambda: 1, name="done")])
+    with pytest.raises(ValueError, match="changes no fact"):
+        shop.agent([Require("send", Fact("f", "fetch", until="done"))], before=[DoneTool()])
+    with pytest.raises(ValueError, match="changes no fact and no phase"):
+        shop.agent([], before=[DoneTool(), Phases(Phase("a", on={"done": "a"}))])
+
+
+def test_a_string_that_reads_as_a_number_stays_a_string(shop):
+    rules = [Require("send", verified, lambda verified: verified != "123")]
+    assert refusals(shop.run(rules, call("find_user", name="123"), SEND, FIND, SEND)) == ["send"]
+
+
+def test_a_function_is_never_left_with_nothing_to_judge(shop):
+    with pytest.raises(ValueError, match="refund has no argument 'amount'"):
+        shop.agent([Require("refund", lambda amount=0: amount < 9)])
+    for small in (lambda **given: given["euros"] < 9, lambda euros, most=9: euros < most):
+        assert refusals(shop.run([Require("refund", small)], refund(), refund(euros=1))) == [
+            "refund"
+        ]
+
+
+def test_a_function_gets_a_typed_answer(shop):
+    def is_anns(answer: Owned) -> bool:
+        return answer.user_id == "ann"
+
+    answers = [call("done", answer={"user_id": name}) for name in ("bob", "ann")]
+    agent = shop.agent([Require("done", is_anns)], *answers, before=[DoneTool(Owned)])
+    run = agent.run("Go.")
+    assert (run.answer, audit(agent, run.messages)) == ('{"user_id": "ann"}', [])
+
+
+def test_a_pydantic_result_is_read_whatever_its_aliases(shop):
+    class Aliased(pydantic.BaseModel):
+        user_id: str = pydantic.Field(alias="userId")
+
+    def is_anns(order: Aliased) -> bool:
+        return order.user_id == "ann"
+
+    assert refusals(shop.run([Require("refund", order, is_anns)], get("A1"), refund())) == []
+
+
+def test_from_checks_the_keys_of_a_mapping_and_not_those_of_a_record(shop):
+    def split(shares: dict[str, int], owner: Owned) -> None: ...
+
+    rules = [Require(split, From("shares", USER), From("owner", USER))]
+    made = [call("split", shares={n: 5}, owner={"user_id": "bob"}) for n in ("eve", "bob")]
+    run = shop.run(rules, *made, tools=[split], goal="Pay bob 5")
+    assert [each.status for each in run.calls()] == ["not_run", "ok"]

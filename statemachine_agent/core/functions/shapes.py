@@ -157,6 +157,13 @@ class Shapes:
             return Shape({"type": "string"}, kind)
         if hasattr(kind, "__pydantic_validator__") or hasattr(kind, "__get_pydantic_core_schema__"):
             adapter = _adapter(whole)
+            if (
+                self._is_partial
+            ):  # A tool's result has the names of the fields, and not their aliases.
+                return Shape(
+                    {},
+                    lambda value: adapter.validate_json(msgspec.json.encode(value), by_name=True),
+                )
             return Shape(self._hoist(adapter.json_schema()), _from_json(adapter))
         if (fields := _fields_of(kind)) is not None:
             return self._named(whole, lambda: self._record(kind, fields))
