@@ -1,6 +1,7 @@
 # Each target does its own set-up, in .venv, .e2e and .bench.
 PYTHON ?= python3
 BIN := .venv/bin
+FILESYSTEM := .e2e/mcp/node_modules/@modelcontextprotocol/server-filesystem
 UV = UV_PYTHON=.e2e/$@/bin/python .e2e/$@/bin/uv pip
 
 .PHONY: demo test test-quick docs lint test-install test-browser test-temporal test-lowest test-newest \
@@ -35,7 +36,7 @@ test-install: .venv/dev.stamp
 test-browser: .venv/dev.stamp .venv/browser.stamp .e2e/js/node_modules/mermaid
 	$(BIN)/python -m pytest -m browser
 
-test-temporal: .e2e/servers/bin/temporal .venv/dev.stamp
+test-temporal: .e2e/servers/bin/temporal $(FILESYSTEM) .venv/dev.stamp
 	$(BIN)/python -m pytest -m servers
 
 test-lowest: VERSION := 3.11
@@ -43,7 +44,7 @@ test-lowest: RESOLUTION := lowest-direct
 test-newest: VERSION := 3.15
 test-newest: RESOLUTION := highest
 # The lowest versions are those of the package's own requirements. Then they are held.
-test-lowest test-newest: .e2e/servers/bin/temporal
+test-lowest test-newest: .e2e/servers/bin/temporal $(FILESYSTEM)
 	$(call from_conda_forge,$@,python=$(VERSION) uv)
 	$(UV) compile --quiet --resolution $(RESOLUTION) --extra all pyproject.toml -o .e2e/$@/held.txt
 	$(UV) install --quiet -c .e2e/$@/held.txt -e '.[dev]'
@@ -52,7 +53,7 @@ test-lowest test-newest: .e2e/servers/bin/temporal
 bench-temporal: .e2e/servers/bin/temporal .venv/dev.stamp
 	$(BIN)/python -m benchmarks.on_temporal
 
-e2e: .e2e/llama/bin/llama-server .e2e/smol.gguf .venv/dev.stamp
+e2e: .e2e/llama/bin/llama-server .e2e/ollama/bin/ollama .e2e/smol.gguf .venv/dev.stamp
 	$(BIN)/python -m pytest -m e2e -s tests/e2e
 
 bench: .bench/stamp
@@ -91,6 +92,9 @@ endef
 .e2e/llama/bin/llama-server:
 	$(call from_conda_forge,llama,'llama.cpp=9222=cpu_mkl*')
 
+.e2e/ollama/bin/ollama:
+	$(call from_conda_forge,ollama,'ollama=0.24=cpu*')
+
 .e2e/servers/bin/temporal:
 	$(call from_conda_forge,servers,temporalio-cli postgresql)
 
@@ -101,3 +105,7 @@ endef
 .e2e/js/node_modules/mermaid:
 	mkdir -p .e2e/js
 	npm install --silent --no-audit --no-fund --prefix .e2e/js mermaid@11
+
+$(FILESYSTEM):
+	mkdir -p .e2e/mcp
+	npm install --silent --no-audit --no-fund --prefix .e2e/mcp @modelcontextprotocol/server-filesystem

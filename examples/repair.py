@@ -13,10 +13,10 @@ class Fix:
     files_changed: list[str]
 
 
-files, shell, done = Files("."), Shell("."), DoneTool(output=Fix)
-tools = [files.read_file, files.write_file, shell.run_command]
+files, shell, done = Files("."), Shell(".", sandbox=True), DoneTool(output=Fix)
+tools = [files.list_files, files.search_files, files.read_file, files.edit_file, files.write_file]
 stack = [Timeout(600), MaxTurns(20), TokenBudget(200_000), Approval([shell.run_command]), done]
-agent = Agent("anthropic:claude-sonnet-5-6", tools, middleware=stack)
+agent = Agent("anthropic:claude-sonnet-5-6", [*tools, shell.run_command], middleware=stack)
 
 run = agent.run("A test fails. Find the cause, repair the code, and run the tests again.")
 while call := next(iter(run.pending), None):  # The run is paused, so this time is free.

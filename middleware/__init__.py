@@ -20,6 +20,7 @@ from .observing.diagram import Diagram
 from .observing.event_log import EventLog
 from .observing.tracing import Tracing
 from .recovery.fallback import Fallback
+from .recovery.lenient import Lenient
 from .recovery.retry import Retry
 from .recovery.tool_retry import ToolRetry
 from .stack import Stack
@@ -33,6 +34,7 @@ __all__ = [
     "Fallback",
     "Guard",
     "HistoryWindow",
+    "Lenient",
     "MaxTurns",
     "RateLimit",
     "Retry",

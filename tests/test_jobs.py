@@ -43,7 +43,7 @@ def test_repair_mends_a_test_and_runs_only_the_commands_that_are_allowed(server)
         tests,
         use_block("run_command", {"command": "rm test_area.py"}),
         use_block("read_file", {"path": "area.py"}),
-        use_block("write_file", {"path": "area.py", "content": "def area(a, b): return a * b\n"}),
+        use_block("edit_file", {"path": "area.py", "old": "a + b", "new": "a * b"}),
         tests,
         use_block("done", {"answer": {"cause": "It added.", "files_changed": ["area.py"]}}),
     ):

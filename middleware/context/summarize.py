@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 
-from statemachine_agent import Message, Middleware, Model, Next, Request, Run, Step, estimate_tokens
+from statemachine_agent import Message, Model, ModelError, Request, Run, Step, estimate_tokens
 from statemachine_agent.core.settings import check_amount
 from statemachine_agent.models.spec import as_model
 
-from .window import Window, goal_place
+from .shorten import shorten
+from .window import Window, goal_place, place_after
+from .windowing import Windowing
 
 PROMPT = (
     "Summarize this transcript for an assistant that must carry on with the goal without it. "
     "Keep the facts, names, numbers and decisions, and say what is left to do."
 )
 _MISSING = "\n(Some messages could not be summarized.)"
+_MORE_ROOM = (1, 4, 16)
+"""A reasoning model can spend a small cap on thinking. These multiply the cap, try by try."""
+_SHORTEST_PIECE = 200
 
 
-class Summarize(Middleware):
+class Summarize(Windowing):
     """Replaces the older messages with a summary when a request outgrows a window.
 
     The model then sees the goal, the summary, and the newest messages that fill half the window.
     The run's history stays whole. Writing a summary is a model call that counts against the run's
-    budgets, but is not a turn. If a summary comes back empty or refused, the model is told that
-    messages are missing, and the next turn tries again. In a `Conversation`, the next run goes on
-    from the summary.
+    budgets, but is not a turn. A summary that comes back empty is asked for again with more room.
+    Until one comes, the model is told so, and sees the messages themselves while they fit its
+    context. If a request overflows that context, the window shrinks and the call is made again. In
+    a `Conversation`, the next run goes on from the summary.
 
     Args:
         messages: The size of the window in messages.
@@ -41,7 +48,6 @@ class Summarize(Middleware):
         ValueError: A number is too small, or `model` is not a valid spec.
     """
 
-    on = frozenset({"assemble"})
     asks = True
 
     def __init__(
@@ -61,30 +67,24 @@ class Summarize(Middleware):
         self._note = f"statemachine_agent.summary.{messages}.{tokens}"
         self.label = f"Summarize {self._window.setting}"
 
-    async def wrap(self, step: Step, call_next: Next) -> Run:
-        run = await call_next(step)
-        if run.has_outcome or run.request is None:
-            return run
-        request, note = run.request, run.notes.get(self._note, {"covers": 0, "text": ""})
+    async def _narrowed(self, step: Step, run: Run, request: Request, window: Window) -> Run:
+        note = run.notes.get(self._note, {"covers": 0, "text": ""})
         seen, summary = request.messages, note["text"]
         goal = goal_place(run, seen)
         if (skipped := note.get("goal")) is not None and skipped < run.goal_index:
             # An earlier run kept its goal in view, and so left it out of the summary.
             summary = f"user: {run.messages[skipped].content}\n{summary}"
             run = self._noted(run, note["covers"], summary)
-        # The summary covers the first `covers` messages of the history. Find the rest by counting
-        # from the end, because an inner window may have cut the start of the request.
-        start = max(0, len(seen) - (len(run.messages) - note["covers"]))
-        while start and seen[start].role == "tool":
-            start -= 1
-        if overflow := self._window.start(seen[start:]):
-            fits, end = start + overflow, start + self._window.start(seen[start:], share=0.5)
-            for stop in self._piece_ends(seen, start, end):
+        start = place_after(note["covers"], run, seen)
+        if overflow := window.start(seen[start:]):
+            fits, end = start + overflow, start + window.start(seen[start:], share=0.5)
+            for stop in _piece_ends(window, seen, start, end):
                 old = [seen[n] for n in range(start, stop) if n != goal]
                 text = await self._summary(step, seen[goal], summary, old) if old else summary
                 if old and not text:
                     # The summary failed. Leave the note unchanged, so the next turn tries again.
-                    summary, start = summary + _MISSING, max(start, fits)
+                    summary += _MISSING
+                    start = max(start, fits) if window.room < math.inf else start
                     break
                 summary, start, covers = text, stop, len(run.messages) - (len(seen) - stop)
                 run = self._noted(run, covers, summary)
@@ -92,6 +92,8 @@ class Summarize(Middleware):
             return run
         recap = Message("user", f"A summary of the messages that are left out here:\n{summary}")
         kept = [seen[goal], recap, *seen[start:]] if goal < start else [recap, *seen[start:]]
+        if goal == start == 0:  # Nothing has been summarized yet.
+            kept[:2] = seen[goal], recap
         return run.replace(request=request.replace(messages=kept))
 
     def _noted(self, run: Run, covers: int, summary: str) -> Run:
@@ -100,28 +102,55 @@ class Summarize(Middleware):
             self._note, {"covers": covers, "text": summary, **skipped}, lasting=True
         )
 
-    def _piece_ends(self, seen: Sequence[Message], start: int, end: int) -> Iterator[int]:
-        """Split `seen[start:end]` into pieces of about one window, and yield where each ends.
-
-        Each piece is summarized in a request of its own, so that no request is much larger than the
-        window. A piece never ends between a call and its results.
-        """
-        tokens = 0
-        for index in range(start, end):
-            tokens += estimate_tokens(seen[index])
-            full = index + 1 - start >= self._window.messages or tokens >= self._window.tokens
-            if index + 1 == end or (full and seen[index + 1].role != "tool"):
-                yield index + 1
-                start, tokens = index + 1, 0
-
     async def _summary(
         self, step: Step, goal: Message, earlier: str, old: Sequence[Message]
     ) -> str:
-        """Ask for a summary of the `earlier` summary and the `old` messages. Empty if refused."""
-        text = "\n".join([f"goal: {goal.content}", earlier, *_lines(old)])
-        request = Request(self.prompt, [Message("user", text)], max_tokens=self.max_tokens)
-        reply = await step.using(model=self.model).ask(request)
-        return "" if reply.stop == "refusal" else reply.text.strip()
+        """A summary of the `earlier` summary and the `old` messages; or "", if none came."""
+        try:
+            return await self._ask(
+                step, "\n".join([f"goal: {goal.content}", earlier, *_lines(old)])
+            )
+        except ModelError as error:
+            if not error.overflow:
+                raise
+        if half := len(old) // 2:
+            first = await self._summary(step, goal, earlier, old[:half])
+            return first and await self._summary(step, goal, first, old[half:])
+        text = "\n".join(_lines(old))
+        if len(text) <= _SHORTEST_PIECE:
+            return ""
+        shorter = Message("user", shorten(text, len(text) // 2))
+        return await self._summary(step, goal, earlier, [shorter])
+
+    async def _ask(self, step: Step, text: str) -> str:
+        for factor in _MORE_ROOM:
+            request = Request(self.prompt, [Message("user", text)], (), self.max_tokens * factor)
+            try:
+                reply = await step.using(model=self.model).ask(request)
+            except ModelError as error:
+                if factor == 1 or error.retryable:
+                    raise
+                break  # The model allows no cap that large.
+            if reply.stop == "refusal":
+                break
+            if summary := reply.text.strip():
+                return summary
+        return ""
+
+
+def _piece_ends(window: Window, seen: Sequence[Message], start: int, end: int) -> Iterator[int]:
+    """Split `seen[start:end]` into pieces of about one window, and yield where each ends.
+
+    Each piece is summarized in a request of its own, so that no request is much larger than the
+    window. A piece never ends between a call and its results.
+    """
+    tokens = 0
+    for index in range(start, end):
+        tokens += estimate_tokens(seen[index])
+        full = index + 1 - start >= window.messages or tokens >= window.tokens
+        if index + 1 == end or (full and seen[index + 1].role != "tool"):
+            yield index + 1
+            start, tokens = index + 1, 0
 
 
 def _lines(messages: Sequence[Message]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -19,7 +20,14 @@ class Window:
         for unit, size in sizes.items():
             check_amount(f"{who}: {unit}", size, whole=True, least=1)
         self.messages, self.tokens = messages or math.inf, tokens or math.inf
+        self.room = math.inf
         self.setting = ", ".join(f"{size:,} {unit}" for unit, size in sizes.items())
+
+    def within(self, tokens: int) -> Window:
+        """This window, for a model whose context has been found to hold only so much."""
+        smaller = copy.copy(self)
+        smaller.tokens, smaller.room = min(self.tokens, tokens), tokens
+        return smaller
 
     def start(self, messages: Sequence[Message], share: float = 1) -> int:
         """The index of the oldest message that fits in `share` of the window, newest first.
@@ -37,6 +45,17 @@ class Window:
                 start = index
                 has_reply = has_reply or messages[index].role == "assistant"
         return start
+
+
+def place_after(covered: int, run: Run, seen: Sequence[Message]) -> int:
+    """The index in `seen` of what follows the first `covered` messages of the history.
+
+    It counts from the end, because another window may have cut the start of the request.
+    """
+    start = max(0, len(seen) - (len(run.messages) - covered))
+    while start and seen[start].role == "tool":
+        start -= 1
+    return start
 
 
 def goal_place(run: Run, seen: Sequence[Message]) -> int:

@@ -48,4 +48,5 @@ class Fallback(Middleware):
             retryable=bool(waits),
             # A retry may ask every model again, so it must wait as long as any of them asked.
             retry_after=max((wait for wait in waits if wait is not None), default=None),
+            overflow=any(error.overflow for _, error in failures),
         ) from failures[-1][1]

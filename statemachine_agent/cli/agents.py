@@ -8,12 +8,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from statemachine_agent import Agent, Middleware, Model
 from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.settings import choices
 from statemachine_agent.middleware import (
     Approval,
     DoneTool,
+    Lenient,
     MaxTurns,
     Retry,
     Timeout,
@@ -24,6 +27,7 @@ from statemachine_agent.models.spec import from_spec, split_spec
 from statemachine_agent.stores import Store
 from statemachine_agent.stores.save import saving
 from statemachine_agent.testing import ScriptedModel
+from statemachine_agent.tools import Files
 
 from .driving import Driver
 from .exits import Exit, Failure, failing_with
@@ -56,12 +60,16 @@ def opened(flags: Flags, open_store: Callable[[], Store | None]) -> Iterator[Dri
 
 def for_drawing(flags: Flags) -> Agent:
     """The same machine, with no need of a key or of MCP servers."""
-    agent = _bare(flags, lambda _: ScriptedModel([]))
+    agent = _bare(attrs.evolve(flags, sandbox=False), lambda _: ScriptedModel([]))
     return _with_safeguards(agent, flags, _gated(agent))
 
 
 def _gated(agent: Agent) -> list[str]:
-    return [name for name in _GATED if any(name in a.tools for a in (agent, *agent.sub_agents()))]
+    tools = [each for holder in (agent, *agent.sub_agents()) for each in holder.tools]
+    gated = [name for name in _GATED if any(each.name == name for each in tools)]
+    # Only the built-in `edit_file` is gated, and not a user's own tool of that name.
+    edits = (t.name for t in tools if getattr(t.function, "__func__", None) is Files.edit_file)
+    return [*gated, *dict.fromkeys(edits)]
 
 
 def _asking_for_sub_agents(middleware: Middleware, yes: bool) -> Middleware:
@@ -83,11 +91,11 @@ def _bare(flags: Flags, model_of: Callable[[str], Model]) -> Agent:
             split_spec(flags.model)
         sets = _tool_sets("calculator" if flags.tools is None else flags.tools)
         with failing_with(Exit.FAILED):
-            return _build(model_of(flags.model), sets, Path(flags.workspace or ""))
+            return _build(model_of(flags.model), sets, Path(flags.workspace or ""), flags.sandbox)
     if flags.agent is None or flags.model is not None:
         raise Failure("give either --model SPEC or --agent MODULE:NAME", Exit.USAGE)
-    if flags.base_url or flags.no_stream or flags.tools or flags.workspace:
-        names = "--base-url, --no-stream, --tools and --workspace"
+    if flags.base_url or flags.no_stream or flags.tools or flags.workspace or flags.sandbox:
+        names = "--base-url, --no-stream, --tools, --workspace and --sandbox"
         raise Failure(f"{names} go with --model; your agent has its own", Exit.USAGE)
     return load_agent(flags.agent)
 
@@ -100,12 +108,13 @@ def _tool_sets(text: str) -> list[str]:
     return names
 
 
-def _build(model: Model, sets: list[str], workspace: Path) -> Agent:
+def _build(model: Model, sets: list[str], workspace: Path, sandbox: bool) -> Agent:
     if "search" in sets:
         import_extra("ddgs", "search")
-    tools = [each for name in sets for each in TOOL_SETS[name](workspace)]
+    names = [name for name in sets if name != "files" or "code" not in sets]
+    tools = [each for name in names for each in TOOL_SETS[name](workspace, sandbox)]
     done = [DoneTool()] if "done" in sets else []
-    return Agent(model, tools, middleware=[Retry(), ToolOutputLimit(30_000), *done])
+    return Agent(model, tools, middleware=[Retry(), Lenient(), ToolOutputLimit(30_000), *done])
 
 
 def _with_safeguards(agent: Agent, flags: Flags, gated: list[str]) -> Agent:

@@ -20,7 +20,8 @@ TURNS, TOKENS, SECONDS = 20, 200_000, 600
 
 _SPECS = (
     "The model: anthropic:NAME (key in ANTHROPIC_API_KEY), openai:NAME (the Responses API; key in "
-    "OPENAI_API_KEY), ollama:NAME, or chat:NAME for any Chat Completions server. "
+    "OPENAI_API_KEY), ollama:NAME, or chat:NAME for any Chat Completions server. Also "
+    "gemini:, mistral:, openrouter:, groq: and deepseek:, with a key such as GROQ_API_KEY. "
     "Give this or --agent."
 )
 ModelSpec = Annotated[str | None, Option(metavar="SPEC", help=_SPECS)]
@@ -33,8 +34,10 @@ BaseUrl = Annotated[
 NoStream = Annotated[bool, Option("--no-stream", help="Ask the server for whole replies.")]
 _TOOLS = f"What --model may use, of: {', '.join(TOOL_SETS)}. Only calculator by default."
 Tools = Annotated[str | None, Option(metavar="A,B", help=_TOOLS)]
-_WORKSPACE = "The folder that `files` stays in and `shell` starts in; this one by default."
+_WORKSPACE = "The folder that the file tools stay in and `shell` starts in; this one by default."
 Workspace = Annotated[str | None, Option(metavar="DIR", help=_WORKSPACE)]
+_SANDBOX = "Confine `shell` to the workspace, with no network. It needs bubblewrap."
+Sandbox = Annotated[bool, Option("--sandbox", help=_SANDBOX)]
 Mcp = Annotated[
     str | None, Option(metavar="FILE", help="Add the MCP servers' tools from an mcpServers file.")
 ]
@@ -73,6 +76,7 @@ class Flags:
     no_stream: bool = False
     tools: str | None = None
     workspace: str | None = None
+    sandbox: bool = False
     mcp: str | None = None
     yes: bool = False
     max_turns: int | None = None

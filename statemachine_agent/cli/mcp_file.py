@@ -9,82 +9,147 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import attrs
 import msgspec
 
 from statemachine_agent import Tool
+from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.functions.names import portable_name
 from statemachine_agent.tools import MCPServer
 
 from .exits import Failure
 
 MAX_BYTES = 10_000_000
+_LONGEST_IN_SECONDS = 3600
+"""Some clients write `timeout` in seconds, up to this many, and the others in milliseconds."""
+_UNSUPPORTED = ("oauth", "auth", "sandboxEnabled", "sandbox", "headersHelper")
 
 
-@attrs.frozen
-class _Entry:
-    """One server's entry in the file."""
+class _Entry(msgspec.Struct, rename="camel"):
+    """One server's entry in the file, in the words of any of the common clients."""
 
     command: str = ""
-    args: list[str | int | float] = attrs.Factory(list)
-    env: dict[str, str | int | float | bool] | None = None
+    args: list[str | int | float] = []
+    env: dict[str, str | int | float | bool | None] | None = None
+    env_file: str | None = None
     cwd: str | None = None
     url: str = ""
+    server_url: str = ""
+    http_url: str = ""
     headers: dict[str, str] | None = None
     only: list[str] | None = None
+    include_tools: list[str] | None = None
+    disabled_tools: list[str] = []
+    exclude_tools: list[str] = []
+    timeout: float = 60
+    restart: bool = False
+    trust_hints: bool = True
     type: str = ""
+    transport_type: str = ""
     disabled: bool = False
+    enabled: bool = True
 
 
 def read_servers(path: Path) -> dict[str, MCPServer]:
     """Return the file's enabled servers by name, not yet opened."""
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise Failure(f"{path} is larger than {MAX_BYTES:,} bytes")
-    try:
-        whole = json.loads(data)
-    except RecursionError:
-        raise Failure(f"{path} is nested too deeply to be read") from None
-    except ValueError as error:
-        raise Failure(f"{path} is not JSON: {error}") from None
-    entries = whole.get("mcpServers", whole.get("servers")) if isinstance(whole, dict) else None
-    if not isinstance(entries, dict):
+    whole = _parsed(path)
+    places = [whole, whole.get("mcp")] if isinstance(whole, dict) else []
+    lists = [
+        p[k] for p in places if isinstance(p, dict) for k in ("mcpServers", "servers") if k in p
+    ]
+    if not lists or not all(isinstance(each, dict) for each in lists):
         raise Failure(f'{path} lacks "mcpServers", an object with an entry for each server')
+    # An editor keeps the file in a hidden folder of the project, such as .vscode or .cursor.
+    folder = path.absolute().parent
+    project = folder.parent if folder.name in (".vscode", ".cursor", ".roo", ".gemini") else folder
     servers = {}
-    for name, fields in entries.items():
+    for name, fields in lists[0].items():
         try:
-            if not (entry := msgspec.convert(fields, _Entry)).disabled:
-                servers[name] = _server(entry)
-        except (msgspec.ValidationError, ValueError) as error:
+            entry = msgspec.convert(fields, _Entry)
+            if entry.enabled and not entry.disabled:
+                for key in filter(fields.get, _UNSUPPORTED):
+                    raise ValueError(f'"{key}" is not supported; remove it, or disable the server')
+                servers[name] = _server(entry, project)
+        except (msgspec.ValidationError, ValueError, OSError) as error:
             raise Failure(f"{path}: server {name!r}: {error}") from None
     return servers
 
 
-def _server(entry: _Entry) -> MCPServer:
-    if entry.type == "sse":
+def _parsed(path: Path) -> Any:
+    """The file is JSON, and may have comments and trailing commas."""
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise Failure(f"{path} is larger than {MAX_BYTES:,} bytes")
+    json5 = import_extra("pyjson5", "mcp")
+    try:
+        return json5.decode(data.decode(json.detect_encoding(data)))
+    except json5.Json5NestingTooDeep:
+        raise Failure(f"{path} is nested too deeply to be read") from None
+    except (ValueError, json5.Json5Exception) as error:
+        raise Failure(f"{path} is not JSON: {getattr(error, 'message', error)}") from None
+
+
+def _server(entry: _Entry, project: Path) -> MCPServer:
+    def expand(value: object) -> str:
+        return _expand(value, project)
+
+    if "sse" in (entry.type, entry.transport_type):
         raise ValueError("the old SSE transport is not supported; use its streamable HTTP URL")
+    options: dict[str, Any] = {
+        "only": entry.include_tools if entry.only is None else entry.only,
+        "without": [*entry.disabled_tools, *entry.exclude_tools],
+        "timeout": entry.timeout / (1000 if entry.timeout > _LONGEST_IN_SECONDS else 1),
+        "restart": entry.restart,
+        "trust_hints": entry.trust_hints,
+    }
     if entry.command:
-        env = {name: _expand(value) for name, value in (entry.env or {}).items()}
-        command = [_expand(each) for each in (entry.command, *entry.args)]
-        return MCPServer(command, env=env, cwd=entry.cwd and _expand(entry.cwd), only=entry.only)
-    if not (url := _expand(entry.url)).startswith(("http://", "https://")):
+        env = (
+            _variables_in(project / Path(expand(entry.env_file)).expanduser())
+            if entry.env_file
+            else {}
+        )
+        env |= {name: expand(text) for name, text in (entry.env or {}).items() if text is not None}
+        command = [expand(each) for each in (entry.command, *entry.args)]
+        return MCPServer(command, env=env, cwd=entry.cwd and expand(entry.cwd), **options)
+    if entry.env_file:
+        raise ValueError('"envFile" goes with a "command", and not with a "url"')
+    url = expand(entry.url or entry.server_url or entry.http_url)
+    if not url.startswith(("http://", "https://")):
         raise ValueError('it needs a "command", or a "url" that starts with http:// or https://')
     return MCPServer(
-        url, headers={k: _expand(v) for k, v in (entry.headers or {}).items()}, only=entry.only
+        url, headers={k: expand(v) for k, v in (entry.headers or {}).items()}, **options
     )
 
 
-def _expand(value: object) -> str:
-    """Fill in ${NAME} and ${NAME:-default}, which keep keys out of the file."""
+def _variables_in(file: Path) -> dict[str, str]:
+    with file.open(encoding="utf-8-sig") as lines:
+        values = import_extra("dotenv", "mcp").dotenv_values(stream=lines)
+    return {name: text for name, text in values.items() if text is not None}
+
+
+def _expand(value: object, project: Path) -> str:
+    """Fill in ${NAME} and ${NAME:-default}, which keep keys out of the file, and editors' names."""
+    of_editors = {
+        **dict.fromkeys(("workspaceFolder", "workspaceRoot"), str(project)),
+        **dict.fromkeys(("pathSeparator", "/"), os.sep),
+        "workspaceFolderBasename": project.name,
+        "userHome": str(Path.home()),
+    }
 
     def variable(found: re.Match[str]) -> str:
-        if (text := os.environ.get(found[1], found[2])) is None:
-            raise ValueError(f"the environment variable {found[1]} is not set")
+        if found["asked"]:
+            raise ValueError(f"only an editor can fill in {found[0]}; use ${{NAME}}, a variable")
+        name = found["name"]
+        if (text := of_editors.get(name) or os.environ.get(name, found["default"])) is None:
+            raise ValueError(f"the environment variable {name} is not set")
         return text
 
     text = value if isinstance(value, str) else json.dumps(value)
-    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", variable, text)
+    asked, named = (
+        "input|command|config|workspaceFolder",
+        r"(?P<name>\w+|/)(?::-(?P<default>[^}]*))?",
+    )
+    return re.sub(rf"\$\{{(?:(?P<asked>{asked}):[^-}}][^}}]*|(?:env:)?{named})\}}", variable, text)
 
 
 def open_tools(
@@ -104,13 +169,7 @@ def open_tools(
         for each in server:
             read_only = each.name in server.read_only
             if each.name in taken:
-                each = Tool(
-                    each.function,
-                    name=portable_name(f"{name}_{each.name}"),
-                    description=each.schema.description,
-                    schema=each.schema.parameters,
-                    repeatable=each.repeatable,
-                )
+                each = each.replace(name=portable_name(f"{name}_{each.name}"))
             taken = taken | {each.name}
             tools.append(each)
             changing += [] if read_only else [each.name]

@@ -42,6 +42,11 @@ class Step(Struct, frozen=True, eq=False):
     """Inside `wrap_tool`, in a run that has judges, the engine's record of that call."""
 
     @property
+    def is_turn(self) -> bool:
+        """Inside `wrap_model`: whether the call is a turn's, and not one made with `ask`."""
+        return bool(self._model_call and self._model_call.is_turn)
+
+    @property
     def agent(self) -> Agent:
         """The agent that is being run."""
         return self._scope.agent

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from statemachine_agent.core.values.model import Billing
+from statemachine_agent.core.values.model import Billing, Reply, Request
 
 from .clients import Clients
 from .connection import Connection
 from .options import VendorOptions
+from .reader import Reader
+
+_CLOUDS = {"aws": "aws.bedrock", "google": "gcp.vertex_ai", "azure": "azure.ai.openai"}
+"""OpenTelemetry's names for the providers that a kind of client tells."""
 
 
 class Adapter:
@@ -39,6 +43,17 @@ class Adapter:
         self._connection = Connection(clients, settings)
         self._vendor = f"{api}:{self._connection.server}"
         self.billing = Billing(clients.url, clients.provider, options.tiers, cache)
+        if cloud := _CLOUDS.get(clients.provider):
+            self.provider = cloud.replace("openai", "inference") if api == "anthropic" else cloud
+        # These vendors parse their models' markup. What is left of it, a prompt has asked for.
+        self._may_leak_markup = "claude" not in name and self._connection.server != "api.openai.com"
+
+    async def _complete(
+        self, path: str, body: dict[str, Any], reader: Reader, request: Request
+    ) -> Reply:
+        if self._may_leak_markup:
+            reader.expect_markup(request)
+        return await self._connection.complete(path, body, reader, request.on_text)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r} at {self._connection.server})"

@@ -9,7 +9,7 @@ from statemachine_agent.core.values.model import Reply, Request
 
 from .adapter import Adapter
 from .anthropic_reply import AnthropicReply
-from .anthropic_request import Transcript, tools_of
+from .anthropic_request import Transcript, container_of, refuse_new_oversized_image, tools_of
 from .clients import anthropic_clients
 from .options import VendorOptions
 
@@ -81,6 +81,11 @@ class AnthropicModel(Adapter):
         """
         body, transcript = self._body(request)
         body["max_tokens"] = request.max_tokens
+        if (container := container_of(request, self._vendor)) and not isinstance(
+            body.get("container"), str
+        ):
+            given = body.get("container")
+            body["container"] = {"id": container, **given} if given else container
         if self._cache:
             last = body["messages"][-1]["content"]
             if not self._caches_by_block:
@@ -92,7 +97,7 @@ class AnthropicModel(Adapter):
         reader = AnthropicReply(
             self._vendor, request.max_tokens, transcript.fingerprint, self.billing.cache == "1h"
         )
-        return await self._connection.complete("/v1/messages", body, reader, request.on_text)
+        return await self._complete("/v1/messages", body, reader, request)
 
     async def count_tokens(self, request: Request) -> int | None:
         """Ask the server how many input tokens a request would use.
@@ -111,6 +116,7 @@ class AnthropicModel(Adapter):
 
     def _body(self, request: Request) -> tuple[dict[str, Any], Transcript]:
         """Return the body that sending and counting share, and the transcript in it."""
+        refuse_new_oversized_image(request)
         body = self._options.around({"tools": tools_of(request)}, request, {"type": "none"})
         if request.system.strip():
             body["system"] = request.system

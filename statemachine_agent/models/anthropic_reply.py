@@ -7,11 +7,12 @@ from typing import Any
 
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.message import ToolCall
-from statemachine_agent.core.values.model import ModelError, Reply, Stop, Usage
+from statemachine_agent.core.values.model import Reply, Stop, Usage
 
 from .anthropic_request import THINKING
 from .layout import Block, call_mark, own_mark, text_mark
 from .reader import Reader, arguments_of, count
+from .stops import stop_for
 
 _STOPS: dict[str | None, Stop] = {
     **dict.fromkeys((None, "end_turn", "tool_use"), "end"),
@@ -19,7 +20,6 @@ _STOPS: dict[str | None, Stop] = {
     **dict.fromkeys(("pause_turn", "compaction"), "continue"),
     "refusal": "refusal",
 }
-_FAILURES = ("schema_enforcement_failed", "server_timeout")
 
 
 class AnthropicReply(Reader):
@@ -37,6 +37,9 @@ class AnthropicReply(Reader):
         self._blocks: dict[int, Block] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._reason: str | None = None
+        self._other_stop: Stop = "end"
+        """What a reason that is not in the table means."""
+        self._container: Block | None = None
         self._refusal = ""
         self._output_counted = False
 
@@ -48,6 +51,7 @@ class AnthropicReply(Reader):
         match event.get("type"):
             case "message_start":
                 self.add_counts(event["message"].get("usage"))
+                self._container = event["message"].get("container")
                 self._blocks = dict(enumerate(event["message"].get("content") or ()))
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
@@ -77,8 +81,9 @@ class AnthropicReply(Reader):
         self._reason = fields.get("stop_reason") or self._reason
         self._refusal = (fields.get("stop_details") or {}).get("explanation") or ""
         self.complete |= self._reason is not None
-        if self._reason in _FAILURES:
-            raise ModelError(f"the reply is unusable: it stopped with {self._reason}", True)
+        self._container = fields.get("container") or self._container
+        if self._reason not in _STOPS:
+            self._other_stop = stop_for(str(self._reason))
 
     def has_output(self) -> bool:
         return self._output_counted
@@ -95,7 +100,9 @@ class AnthropicReply(Reader):
         return list(blocks.values())
 
     def _stop(self, uses: list[Block]) -> Stop:
-        stop = _STOPS.get(self._reason, "length" if uses else "end")
+        # A call can be trusted only under a reason that is known to leave it whole.
+        other: Stop = "length" if uses and self._other_stop == "end" else self._other_stop
+        stop = _STOPS.get(self._reason, other)
         # llama.cpp reports a call that the cap cut off as a finished one with no arguments.
         at_the_cap = count(self.counts, "output_tokens") >= self.cap
         bare = uses and not decode_arguments(uses[-1]["input"])
@@ -115,6 +122,8 @@ class AnthropicReply(Reader):
         kept: dict[str, Any] = {"layout": layout} if any(m["fields"] for m in layout) else {}
         if any(mark["fields"].get("type") in THINKING for mark in layout):
             kept["prefix"] = self._prefix()
+        if self._container:
+            kept["container"] = {name: self._container.get(name) for name in ("id", "expires_at")}
         if stop == "continue":
             kept["paused"] = True
         text = "".join(block["text"] for block in blocks if block["type"] == "text")

@@ -5,15 +5,20 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
+from statemachine_agent.core.values.image import Image
 from statemachine_agent.core.values.message import Message, ToolCall
-from statemachine_agent.core.values.model import Request
+from statemachine_agent.core.values.model import ModelError, Request
 
+from .image_size import longest_side
 from .layout import Block, fill
-from .portable import EMPTY, own, portable, portable_schema
+from .portable import EMPTY, own, portable
+from .schemas import portable_schema
 
 THINKING = ("thinking", "redacted_thinking")
+_LONGEST_SIDE = 8000
 
 
 def tools_of(request: Request) -> list[Block]:
@@ -25,6 +30,29 @@ def tools_of(request: Request) -> list[Block]:
         }
         for t in request.tools
     ]
+
+
+def container_of(request: Request, vendor: str) -> str | None:
+    """The id of the container in which the vendor's own tools last ran, unless it has expired."""
+    for message in reversed(request.messages):
+        if container := own(message, vendor).get("container"):
+            now = datetime.now(UTC).isoformat()
+            return container["id"] if (container.get("expires_at") or now) >= now else None
+    return None
+
+
+def refuse_new_oversized_image(request: Request) -> None:
+    """Tell a caller at once. In a result or an earlier message, the model gets a note instead."""
+    newest = request.messages[-1] if request.messages else Message("user")
+    for image in newest.images if newest.role == "user" else ():
+        if problem := _why_too_large(image):
+            raise ModelError(f"{problem}; scale it down")
+
+
+def _why_too_large(image: Image) -> str | None:
+    if (side := longest_side(image.data)) <= _LONGEST_SIDE:
+        return None
+    return f"an image has a side of {side:,} pixels, and the limit is {_LONGEST_SIDE:,}"
 
 
 class Transcript:
@@ -94,6 +122,9 @@ class Transcript:
 def _text_and_images(message: Message) -> list[Block]:
     blocks: list[Block] = [{"type": "text", "text": message.content}]
     for image in message.images:
+        if problem := _why_too_large(image):
+            blocks.append({"type": "text", "text": f"[Not shown: {problem}.]"})
+            continue
         source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
         blocks.append({"type": "image", "source": source})
     return blocks if message.content.strip() else blocks[1:]

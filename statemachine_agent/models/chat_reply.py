@@ -7,18 +7,13 @@ from typing import Any
 
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.message import ToolCall
-from statemachine_agent.core.values.model import Reply, Stop, Usage
+from statemachine_agent.core.values.model import ModelError, Reply, Stop, Usage
 
 from . import failures
 from .portable import is_portable_id
 from .reader import Reader, arguments_of, openai_usage
+from .stops import stop_for
 
-_STOPS: dict[str, Stop] = {
-    "length": "length",
-    "model_length": "length",
-    "max_tokens": "length",
-    "content_filter": "refusal",
-}
 # Vendors' own fields, which are kept in order to be sent back. Some arrive in pieces to be joined.
 _STREAMED_FIELDS = ("reasoning_content", "reasoning")
 _UNSPLIT_FIELDS = ("extra_content", "thought_signature")
@@ -36,11 +31,15 @@ class ChatReply(Reader):
         self._calls: list[dict[str, Any]] = []
         self._fields: dict[str, Any] = {}
         self._stop: Stop = "end"
+        self.fingerprint: str | None = None
+        """The `system_fingerprint`, by which some servers can be told."""
 
     def whole(self, body: dict[str, Any]) -> None:
+        self.fingerprint = body.get("system_fingerprint")
         self._add_choice(body["choices"][0], "message")
 
     def event(self, event: dict[str, Any]) -> str:
+        self.fingerprint = self.fingerprint or event.get("system_fingerprint")
         self.add_counts((event.get("x_groq") or {}).get("usage"))
         return self._add_choice(event["choices"][0], "delta") if event.get("choices") else ""
 
@@ -58,7 +57,8 @@ class ChatReply(Reader):
         self._text.append(content)
         self._refusal.append(str(delta.get("refusal") or ""))
         self.written.add(content + self._refusal[-1] + _reasoning(delta))
-        for piece in delta.get("tool_calls") or ():
+        legacy = delta.get("function_call")
+        for piece in delta.get("tool_calls") or ([{"function": legacy}] if legacy else ()):
             self._add_call(piece, streamed=part == "delta")
         for name in _STREAMED_FIELDS:
             if isinstance(delta.get(name), str):
@@ -72,7 +72,11 @@ class ChatReply(Reader):
             if reason == "error":
                 raise failures.from_body(choice.get("error") or "the reply failed")
             if reason:
-                self._stop, self.complete = _STOPS.get(reason.lower(), self._stop), True
+                self.complete = True
+                try:
+                    self._stop = self._stop if (stop := stop_for(reason)) == "end" else stop
+                except ModelError as error:
+                    self.failure = error
         return content
 
     def _add_call(self, piece: dict[str, Any], streamed: bool) -> None:

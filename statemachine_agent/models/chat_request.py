@@ -11,13 +11,16 @@ from statemachine_agent.core.values.image import Image
 from statemachine_agent.core.values.message import Message, ToolCall
 from statemachine_agent.core.values.model import Request, ToolSchema
 
-from .portable import EMPTY, own, portable, portable_schema
+from .portable import EMPTY, own, portable
+from .schemas import portable_schema
+from .servers import Server
 
 
-def chat_body(request: Request, vendor: str) -> dict[str, Any]:
+def chat_body(request: Request, vendor: str, server: Server) -> dict[str, Any]:
     system = [{"role": "system", "content": request.system}] if request.system else []
+    history = portable(request.messages, vendor, server.id_pattern)
     return {
-        "messages": [*system, *_messages(portable(request.messages, vendor), vendor)],
+        "messages": [*system, *_messages(history, vendor, server)],
         "tools": [{"type": "function", "function": function(each)} for each in request.tools],
     }
 
@@ -33,12 +36,21 @@ def result_text(message: Message) -> str:
     return f"Error: {message.content}" if message.is_error else message.content
 
 
-def _messages(messages: Sequence[Message], vendor: str) -> Iterator[dict[str, Any]]:
+def _messages(messages: Sequence[Message], vendor: str, server: Server) -> Iterator[dict[str, Any]]:
+    last_role = ""
+    for each in _merged(messages, vendor, server):
+        if (last_role, each["role"]) == ("tool", "user") and not server.user_may_follow_result:
+            yield {"role": "assistant", "content": EMPTY}
+        last_role = each["role"]
+        yield each
+
+
+def _merged(messages: Sequence[Message], vendor: str, server: Server) -> Iterator[dict[str, Any]]:
     for role, group in groupby(messages, lambda message: message.role):
         same = list(group)
         images = [image for message in same for image in message.images]
         if role == "assistant":
-            yield from (_assistant(message, vendor) for message in same)
+            yield from (_assistant(message, vendor, server) for message in same)
         elif role == "user":
             # Consecutive user messages are merged, since many chat templates insist that the roles
             # alternate.
@@ -57,12 +69,16 @@ def _user(text: str, images: Sequence[Image]) -> dict[str, Any]:
     return {"role": "user", "content": parts if images else text}
 
 
-def _assistant(message: Message, vendor: str) -> dict[str, Any]:
+def _assistant(message: Message, vendor: str, server: Server) -> dict[str, Any]:
     text = message.content if message.content.strip() else None
+    fields = server.foreign_reply | own(message, vendor)
     if not message.tool_calls:
-        return {"role": "assistant", "content": text or EMPTY} | own(message, vendor)
+        return {"role": "assistant", "content": text or EMPTY} | fields
     calls = [_call(call, vendor) for call in message.tool_calls]
-    return {"role": "assistant", "content": text, "tool_calls": calls} | own(message, vendor)
+    # Gemini itself signs only the first call of a reply.
+    if server.foreign_call and not calls[0].keys() & {"extra_content", "thought_signature"}:
+        calls = [server.foreign_call | each for each in calls]
+    return {"role": "assistant", "content": text, "tool_calls": calls} | fields
 
 
 def _call(call: ToolCall, vendor: str) -> dict[str, Any]:

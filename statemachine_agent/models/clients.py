@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from inspect import iscoroutinefunction
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from statemachine_agent.core.concurrency.forks import PerProcess
@@ -21,6 +21,12 @@ _open = PerProcess[dict[Any, asyncio.AbstractEventLoop]](dict)
 
 # The kinds of client that are for one cloud, with that provider's id in genai-prices.
 _CLOUDS = {"Bedrock": "aws", "Vertex": "google", "Azure": "azure", "Foundry": "azure"}
+
+
+class KeyIn(NamedTuple):
+    """Stands for the key in an environment variable, which must not go into a pickle."""
+
+    variable: str
 
 
 class Clients:
@@ -105,12 +111,13 @@ def _new_client(sdk: ModuleType, kind: str, key: str, **settings: Any) -> Any:
     return getattr(sdk, kind)(api_key=key or "none", max_retries=0, http_client=http, **settings)
 
 
-def openai_clients(client: Any, base_url: str | None, api_key: str | None) -> Clients:
+def openai_clients(client: Any, base_url: str | None, api_key: str | KeyIn | None) -> Clients:
     sdk = import_extra("openai", "openai")
     if client is not None:
         return _given_client(sdk, "AsyncOpenAI", client, base_url, api_key)
     url = base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-    key = _key(os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key)
+    source = KeyIn("OPENAI_API_KEY") if api_key is None else api_key
+    key = _key(os.environ.get(source.variable, "") if isinstance(source, KeyIn) else source)
     if _host(url) == "api.openai.com" and not key:
         raise ValueError("OpenAI needs a key; set OPENAI_API_KEY, or give another base URL")
     # A key that came from the environment is left out of the recipe, and so out of any pickle.
@@ -135,7 +142,7 @@ def anthropic_clients(client: Any, base_url: str | None, api_key: str | None) ->
     return Clients(sdk, partial(_new_client, sdk, "AsyncAnthropic", key, **settings), recipe)
 
 
-def _given_client(sdk: ModuleType, kind: str, client: Any, *settings: str | None) -> Clients:
+def _given_client(sdk: ModuleType, kind: str, client: Any, *settings: object) -> Clients:
     """Check a client that the user gave, and wrap a copy of it that does not retry."""
     if any(each is not None for each in settings):
         raise ValueError("client= has its own base URL and key; leave base_url and api_key out")

@@ -12,6 +12,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 from statemachine_agent.core.limits.meter import current_meter
@@ -80,6 +81,13 @@ class Connection:
             meter.source = reader
         try:
             reply: Reply = await self._post(path, body, read)
+            if (
+                on_text
+                and reader.prose
+                and reader.is_streamed
+                and (rest := reader.prose.rest_of(reply.text))
+            ):
+                await on_text(rest)
         except ModelError as error:
             error.usage = error.usage or reader.billed()
             raise
@@ -108,16 +116,24 @@ class Connection:
             return None
         return counted
 
+    async def beside(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        """Get, or post `body` to, a route of the server's own, which stands beside its "/v1"."""
+
+        async def read(response: Any) -> Any:
+            return json.loads(await response.aread())
+
+        root = str(self._clients.first.base_url).rstrip("/").removesuffix("/v1")
+        return await self._post(root + path, body, read)
+
     async def _post(self, path: str, body: Any, read: Callable[[Any], Awaitable[Any]]) -> Any:
-        """Post `body`, and return what `read` makes of the response."""
+        """Post `body`, or get the path if it is None. Return what `read` makes of the response."""
         import httpx2
 
         sdk, client = self._clients.sdk, await self._clients.get()
         any_sdk_error, options = sdk.APIError.__base__, dict(self._settings)
         try:
-            response = await client.post(
-                path, cast_to=httpx2.Response, body=_encodable(body), options=options, stream=True
-            )
+            send = client.get if body is None else partial(client.post, body=_encodable(body))
+            response = await send(path, cast_to=httpx2.Response, options=options, stream=True)
             try:
                 return await read(response)
             finally:
@@ -144,6 +160,7 @@ class Connection:
             failure.retryable,
             retry_after=failure.retry_after,
             usage=failure.usage,
+            overflow=failure.overflow,
         )
 
     async def _events(self, response: Any) -> AsyncIterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,23 +18,45 @@ _PERMANENT_KINDS = (
     *("too_large", "context_length", "policy", "validation"),
 )
 
+# How OpenAI, Anthropic, Gemini, Mistral, Groq, Bedrock, Cerebras, xAI, Moonshot, llama.cpp, vLLM,
+# TGI, LM Studio and Ollama say that a request is too large for the model's context.
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)|(prompt|input) is too long|prompt too long|"
+    r"request_too_large|maximum (prompt|input|model) length|maximum number of tokens allowed|"
+    r"tokens exceed the configured limit|reduce the length of the messages|max_new_tokens` must be|"
+    r"exceeded model token limit|too many (total text bytes|input tokens)",
+    re.IGNORECASE,
+)
+
 
 def from_status(status: int, headers: Mapping[str, str], body: object) -> ModelError:
     if status == 200:
         return from_body(body.get("error", body) if isinstance(body, dict) else body)
     retryable = _is_transient(status) and "insufficient_quota" not in str(body)
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
-    return ModelError(f"HTTP {status}: {_message(body)}", retryable, retry_after=_wait(headers))
+    overflow = status == 413 or (status != 429 and _is_overflow(body))
+    message = f"HTTP {status}: {_message(body)}"
+    return ModelError(
+        message, retryable and not overflow, retry_after=_wait(headers), overflow=overflow
+    )
 
 
 def from_body(error: Any) -> ModelError:
     """Convert an error sent under HTTP 200. It is retryable unless its type or code is final."""
+    if _is_overflow(error):
+        return ModelError(_message(error), overflow=True)
     fields = error if isinstance(error, dict) else {}
     status = fields.get("status_code") or fields.get("code")
     if isinstance(status, int):
         return ModelError(_message(error), _is_transient(status))
     kind = f"{fields.get('type')} {status}".lower()
     return ModelError(_message(error), not any(word in kind for word in _PERMANENT_KINDS))
+
+
+def _is_overflow(body: object) -> bool:
+    """Groq quotes a call that it could not parse, and the model's words there are no evidence."""
+    text = str(body)[:10_000]
+    return "failed_generation" not in text and bool(_OVERFLOW.search(text))
 
 
 def _is_transient(status: int) -> bool:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
-from statemachine_agent.core.values.model import Reply, Request
+from statemachine_agent.core.settings import choices
+from statemachine_agent.core.values.model import ModelError, Reply, Request
 
+from . import ollama
 from .adapter import Adapter
 from .chat_reply import ChatReply
 from .chat_request import chat_body
-from .clients import openai_clients
+from .clients import KeyIn, openai_clients
 from .options import VendorOptions
+from .servers import OLD_CAP, SERVERS, Server, server_at
 
 
 class OpenAIChatModel(Adapter):
@@ -29,6 +34,11 @@ class OpenAIChatModel(Adapter):
             `extra_headers`, `extra_query` and the vendor's own `tools`.
         cap_field: The field that carries the limit on a reply's length. Pass `"max_tokens"` for a
             server that knows only that older name, or it will ignore the limit that a budget sets.
+            By default it is the one that `server` needs, or else `"max_completion_tokens"`.
+        server: "deepseek", "gemini", "groq", "mistral", "ollama" or "openrouter". It gives the
+            default URL and the key's variable, such as `GROQ_API_KEY`, and fits each request to
+            that server. By default the server is told from the URL. "local" sends both names of
+            the cap.
 
     Raises:
         ImportError: The SDK is not installed.
@@ -49,11 +59,18 @@ class OpenAIChatModel(Adapter):
         *,
         client: Any = None,
         options: Mapping[str, Any] | None = None,
-        cap_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens",
+        cap_field: Literal["max_completion_tokens", "max_tokens"] | None = None,
+        server: str | None = None,
     ) -> None:
-        clients, given = openai_clients(client, base_url, api_key), VendorOptions(options)
+        if server is not None and server not in SERVERS:
+            raise ValueError(f"no server is named {server!r}; {choices(server, SERVERS)}")
+        named = SERVERS[server] if server else None
+        url, key = _address(named, base_url, api_key) if client is None else (base_url, api_key)
+        clients, given = openai_clients(client, url, key), VendorOptions(options)
         super().__init__("chat", name, stream, clients, given, security={"bearer_auth": True})
-        self._cap_field = cap_field
+        known = named if named and named.url else server_at(clients.url)
+        self._server, self._cap_field = known or named or Server(), cap_field
+        self.provider = known.provider if known else self.provider
 
     async def complete(self, request: Request) -> Reply:
         """Send one request, and return the model's reply. A failed call is not retried.
@@ -68,9 +85,49 @@ class OpenAIChatModel(Adapter):
             ModelError: The server could not be reached, refused the request, or sent a broken
                 reply. Its `retryable` says whether another attempt may succeed.
         """
-        body = self._options.around(chat_body(request, self._vendor), request, "none")
-        body |= {"model": self.name, self._cap_field: request.max_tokens}
+        try:
+            return await self._send(request)
+        except ModelError as error:
+            refuses_a_cap = error.message.startswith("HTTP 4") and OLD_CAP in error.message
+            if self._server != SERVERS["local"] or error.overflow or not refuses_a_cap:
+                raise
+        self._server = Server()  # It is a proxy of OpenAI, which refuses two names for the cap.
+        return await self._send(request)
+
+    async def _send(self, request: Request) -> Reply:
+        server = self._server
+        body = self._options.around(chat_body(request, self._vendor, server), request, "none")
+        body["model"] = self.name
+        body |= dict.fromkeys(
+            [self._cap_field] if self._cap_field else server.cap_fields, request.max_tokens
+        )
         if self.stream:
-            body = {"stream_options": {"include_usage": True}, **body, "stream": True}
+            usage = {"stream_options": {"include_usage": True}} if server.asks_for_usage else {}
+            body = {**usage, **body, "stream": True}
         reader = ChatReply(self._vendor, request.max_tokens)
-        return await self._connection.complete("/chat/completions", body, reader, request.on_text)
+        reply = await self._complete("/chat/completions", body, reader, request)
+        if reader.fingerprint == ollama.FINGERPRINT:
+            self._server = SERVERS["ollama"]
+        if self._server == SERVERS["ollama"] and reply.usage:
+            await ollama.check_nothing_was_dropped(self._connection, request, body, reply.usage)
+        return reply
+
+
+def _address(
+    named: Server | None, url: str | None, key: str | None
+) -> tuple[str | None, str | KeyIn | None]:
+    """The base URL and the key. A server that is named never gets OpenAI's key."""
+    if named and named.url:
+        if (
+            key is None
+            and not url
+            and named.key_variable
+            and not os.environ.get(named.key_variable)
+        ):
+            raise ValueError(
+                f"{urlsplit(named.url).hostname} needs a key; set {named.key_variable}"
+            )
+        return url or named.url, KeyIn(named.key_variable) if key is None else key
+    known = server_at(url) if url and key is None else None
+    has_own_key = known and os.environ.get(known.key_variable)
+    return url, KeyIn(known.key_variable) if known and has_own_key else key

@@ -74,7 +74,7 @@ class OpenAIResponsesModel(Adapter):
         if self.stream:
             body["stream"] = True
         reader = ResponsesReply(self._vendor, body["max_output_tokens"])
-        return await self._connection.complete("/responses", body, reader, request.on_text)
+        return await self._complete("/responses", body, reader, request)
 
     async def count_tokens(self, request: Request) -> int | None:
         """Ask the server how many input tokens a request would use.

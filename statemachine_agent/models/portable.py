@@ -1,4 +1,4 @@
-"""Makes any history and any schema fit the rules that all vendors share.
+"""Makes any history fit the rules that all vendors share.
 
 The history may have been written by another adapter, a misbehaving model or a middleware. Each
 repair depends only on what came before it, so a longer history keeps the same prefix, as prompt
@@ -17,7 +17,6 @@ from statemachine_agent.core.values.message import Message, ToolCall
 
 EMPTY = "(empty)"
 _GO_ON = Message("user", "Continue.")
-_COMBINERS = ("allOf", "anyOf", "oneOf")
 
 is_portable_id = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 
@@ -28,7 +27,7 @@ def own(value: Message | ToolCall, vendor: str) -> dict[str, Any]:
     return fields
 
 
-def portable(messages: Iterable[Message], vendor: str) -> list[Message]:
+def portable(messages: Iterable[Message], vendor: str, id_pattern: str = "") -> list[Message]:
     """Return the history, repaired so that any vendor accepts it.
 
     It does not start or end with a reply, unless the server paused that last reply. No user's
@@ -43,7 +42,7 @@ def portable(messages: Iterable[Message], vendor: str) -> list[Message]:
             continue
         if _needs_prompt(result, vendor):
             result.append(_GO_ON)
-        calls = [_call(call, taken, vendor) for call in message.tool_calls]
+        calls = [_call(call, taken, vendor, id_pattern) for call in message.tool_calls]
         same = all(new is old for new, old in zip(calls, message.tool_calls, strict=True))
         result.append(message if same else message.replace(tool_calls=calls))
         for call, answer in zip(calls, results, strict=True):
@@ -92,10 +91,11 @@ def _never_empty(message: Message) -> Message:
     return message if message.content.strip() or message.images else message.replace(content=EMPTY)
 
 
-def _call(call: ToolCall, taken: set[str], vendor: str) -> ToolCall:
+def _call(call: ToolCall, taken: set[str], vendor: str, id_pattern: str) -> ToolCall:
     """Return the call with a valid id, name and arguments, and add that id to `taken`."""
     call_id = call.id
-    usable = is_portable_id(call_id) or call_id == own(call, vendor).get("id")
+    fits = re.fullmatch(id_pattern, call_id) if id_pattern else is_portable_id(call_id)
+    usable = fits or call_id == own(call, vendor).get("id")
     while call_id in taken or not usable:
         seed = f"{len(taken)} {call_id}".encode(errors="replace")
         call_id, usable = hashlib.sha256(seed).hexdigest()[:9], True
@@ -106,15 +106,3 @@ def _call(call: ToolCall, taken: set[str], vendor: str) -> ToolCall:
     # Servers that parse the history refuse arguments that are no JSON object.
     arguments = call.arguments if isinstance(call.arguments, dict) else {"invalid": call.arguments}
     return call.replace(id=call_id, name=name, arguments=arguments)
-
-
-def portable_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Flatten the top level of a schema into a plain object, which is all that vendors accept.
-
-    Calls are still validated against the original schema.
-    """
-    properties: dict[str, Any] = {}
-    for member in (*(each for name in _COMBINERS for each in schema.get(name, ())), schema):
-        properties |= member.get("properties", {}) if isinstance(member, dict) else {}
-    kept = {k: v for k, v in schema.items() if k not in (*_COMBINERS, "enum", "not")}
-    return kept | {"type": "object", "properties": properties}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import attrs
@@ -11,9 +11,10 @@ import attrs
 from statemachine_agent.core.limits.estimate import estimate_reply
 from statemachine_agent.core.limits.meter import Written
 from statemachine_agent.core.values.arguments import decode_arguments
-from statemachine_agent.core.values.model import ModelError, Reply, Stop, Usage
+from statemachine_agent.core.values.model import ModelError, Reply, Request, Stop, Usage
 
 from . import failures
+from .markup import Prose, unmarked
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError, OverflowError)
 
@@ -39,6 +40,16 @@ class Reader:
         """Whether the reply is whole. Its usage may still follow."""
         self.ended = False
         """Whether the stream's end marker has come."""
+        self.failure: ModelError | None = None
+        """Why the server gave the reply up. It is raised at the end, once the usage has come."""
+        self.is_streamed = False
+        self.prose: Prose | None = None
+        self._tools: Collection[str] = ()
+
+    def expect_markup(self, request: Request) -> None:
+        """Keep the model's own markup out of the text of the reply to this request."""
+        self._tools = {each.name for each in request.tools}
+        self.prose = Prose(has_tools=bool(self._tools))
 
     @property
     def passed_cap(self) -> bool:
@@ -72,10 +83,12 @@ class Reader:
 
     def add_event(self, kind: str, data: str) -> str:
         """Take in one raw event of a stream, and return any new text in it."""
+        self.is_streamed = True
         if data.strip() == "[DONE]":
             self.ended = True
         elif data.strip() and kind != "ping":
-            return self._add(self.event, data, failed=kind == "error")
+            text = self._add(self.event, data, failed=kind == "error")
+            return self.prose.add(text) if text and self.prose else text
         return ""
 
     def _add(self, take: Callable[[Any], str | None], data: str | bytes, failed: bool) -> str:
@@ -130,10 +143,12 @@ class Reader:
     def cut_off(self) -> Reply:
         """Return what has arrived, as the reply that the server should have ended at the cap."""
         reply, usage = self._so_far() or Reply(), self.billed()
-        return reply.replace(stop="length", usage=usage)
+        return self._unmarked(reply.replace(stop="length", usage=usage))
 
     def finish(self) -> Reply:
         """Return the reply with its usage, or raise `ModelError` if it is unfinished or broken."""
+        if self.failure:
+            raise self.failure
         if not self.complete:
             raise ModelError("the stream ended before the reply did", True)
         try:
@@ -142,7 +157,10 @@ class Reader:
             raise ModelError(
                 f"the response is not in the {self.format} format: {error!r}"
             ) from None
-        return reply.replace(usage=self.billed())
+        return self._unmarked(reply.replace(usage=self.billed()))
+
+    def _unmarked(self, reply: Reply) -> Reply:
+        return unmarked(reply, self._tools, f"{self.vendor}:markup") if self.prose else reply
 
 
 def count(counts: Any, *path: str) -> int:

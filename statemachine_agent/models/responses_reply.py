@@ -53,7 +53,7 @@ class ResponsesReply(Reader):
         # here, because theirs is the encrypted reasoning that is valid to send back.
         output = list(body["output"] or ()) if not self._items else body.get("output") or []
         self._items += output[len(self._items) :]
-        if status == "incomplete":
+        if status == "incomplete" or any(e.get("status") == "incomplete" for e in self._items[-1:]):
             reason = (body.get("incomplete_details") or {}).get("reason")
             self._stop = "refusal" if reason == "content_filter" else "length"
 
@@ -80,7 +80,7 @@ class ResponsesReply(Reader):
 
     def cut_off(self) -> Reply:
         # An unfinished reply holds its reasoning and arguments as text, so that they are charged.
-        return super().cut_off().replace(text="".join(self._text))
+        return self._unmarked(Reply("".join(self._text), (), self.billed(), "length"))
 
     def reported(self) -> Usage:
         return openai_usage(self.counts, "input_tokens", "output_tokens")

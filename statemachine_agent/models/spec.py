@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from functools import partial
 
 from statemachine_agent.core.values.model import Model
 
 from .anthropic_messages import AnthropicModel
 from .openai_chat import OpenAIChatModel
 from .openai_responses import OpenAIResponsesModel
+from .servers import SERVERS
 
 
-def _ollama(name: str, base_url: str | None, *, stream: bool) -> Model:
-    url = base_url or "http://localhost:11434/v1"
-    return OpenAIChatModel(name, url, api_key="", stream=stream, cap_field="max_tokens")
+def _chat(name: str, base_url: str | None, *, stream: bool) -> Model:
+    """A spec has no `cap_field`, and a server on plain HTTP is most likely a local one."""
+    is_local = (base_url or os.environ.get("OPENAI_BASE_URL", "")).startswith("http://")
+    return OpenAIChatModel(name, base_url, stream=stream, server="local" if is_local else None)
 
 
 _PROVIDERS: dict[str, Callable[..., Model]] = {
     "anthropic": AnthropicModel,
     "openai": OpenAIResponsesModel,
-    "ollama": _ollama,
-    "chat": OpenAIChatModel,
+    "ollama": partial(OpenAIChatModel, server="ollama"),
+    "chat": _chat,
+    **{
+        name: partial(OpenAIChatModel, server=name) for name, s in SERVERS.items() if s.key_variable
+    },
 }
 
 
@@ -34,7 +41,7 @@ def split_spec(spec: str) -> tuple[str, str]:
 
 
 def from_spec(spec: str, base_url: str | None = None, *, stream: bool = True) -> Model:
-    """The model for "anthropic:NAME", "openai:NAME", "ollama:NAME" or "chat:NAME"."""
+    """The model for a spec such as "anthropic:NAME"."""
     provider, name = split_spec(spec)
     return _PROVIDERS[provider](name, base_url, stream=stream)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.core.extras import import_extra
-from statemachine_agent.core.secrets import without_secrets
+from statemachine_agent.core.secrets import store_secrets, without_secrets
 
 from .errors import StoreError, busy
 from .postgres_pool import lock_key, shared_pool
@@ -79,6 +79,7 @@ class PostgresStore(Store):
         except psycopg.Error:
             raise StoreError("the store's URL is not valid; write postgresql://HOST/DB") from None
         user, port, self._password = given.get("user"), given.get("port"), given.get("password")
+        store_secrets.update(filter(None, (url, self._password)))
         host = f"{user}@" * bool(user) + given.get("host", "") + f":{port}" * bool(port)
         self.address = f"postgresql://{host}/{given.get('dbname', '')}"
         # Without an encoding, psycopg gives bytes for the text of a database in SQL_ASCII.

@@ -31,7 +31,7 @@ from statemachine_agent import (
     name_of,
 )
 from statemachine_agent.core.engine.model_calls import checksum, fingerprint
-from statemachine_agent.core.engine.standing_in import charge, is_turn, mark_entered, run_before
+from statemachine_agent.core.engine.standing_in import charge, mark_entered, run_before
 from statemachine_agent.core.values.batch import HALTED, NO_TIME
 from statemachine_agent.core.values.errors import LimitReached
 from statemachine_agent.core.values.model import Billing, billing_of
@@ -108,7 +108,9 @@ class InnerStandIn(Middleware):
         (preamble, shown), (saved_preamble, was_shown) = fingerprint(request), exchange.sent
         if self._compares_requests and preamble != saved_preamble:
             raise Differs("the system prompt or the list of tools has changed")
-        if self._compares_requests and shown != was_shown:
+        # After an attempt that overflowed, a window has sent fewer messages.
+        may_have_shrunk = was_shown < shown and any(each.error for each in exchange.attempts)
+        if self._compares_requests and shown != was_shown and not may_have_shrunk:
             raise Differs(f"the model is shown {shown} messages, and was shown {was_shown}")
         reply = self._recording.reply(step, exchange)
         if reply.usage and reply.usage.output_tokens > request.max_tokens:
@@ -172,9 +174,9 @@ class OuterStandIn(Middleware):
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:
         waiting = self._recording.visit(step).exchanges
-        alike = [each for each in waiting if each.is_turn == is_turn(step)]
+        alike = [each for each in waiting if each.is_turn == step.is_turn]
         # Calls that are made side by side may begin in another order than they did.
-        asked = 0 if is_turn(step) else checksum(request)
+        asked = 0 if step.is_turn else checksum(request)
         exchange = min(alike, key=lambda each: each.asked != asked, default=None)
         token = _playing.set((step, exchange))
         try:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-import base64
-import json
+import logging
 import os
 import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from statemachine_agent import Image, Tool, ToolError
+from statemachine_agent import Tool
 from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.functions.names import portable_name
 from statemachine_agent.core.secrets import without_secrets
 from statemachine_agent.core.settings import check_amount, choices
 
-from .mcp_session import Sessions, Transport, describe, over_http, over_stdio
+from .mcp_content import output_of, without_odd_patterns
+from .mcp_session import Sessions, describe
+from .mcp_transports import Transport, over_http, over_stdio
+
+_log = logging.getLogger("statemachine_agent")
 
 
 class MCPServer:
@@ -29,8 +31,10 @@ class MCPServer:
 
     Open it with `with` or `async with`, and pass it as an agent's tools: `Agent(model, [*server])`.
     Opening raises `ConnectionError` if the server does not start, and `ValueError` if `only` names
-    a tool that it lacks or a tool's schema is unusable. After that, any failure is an error result
-    for the model. Iterating over a server that is not open raises `RuntimeError`.
+    a tool that it lacks or that cannot be used. After that, any failure is an error result for the
+    model. Iterating over a server that is not open raises `RuntimeError`.
+
+    The calls of one reply go in order, unless the server marks their tools as read-only.
 
     Args:
         target: A command, as one string or a list of words, or the URL of a streamable HTTP server.
@@ -41,6 +45,9 @@ class MCPServer:
         only: The tools to take, by the server's names for them. All are taken by default.
         prefix: Text to put before each tool's name.
         timeout: The most seconds that starting, or one call, may take.
+        without: Tools not to take, by the server's names for them.
+        restart: Whether a command that has died is started again, by the next call.
+        trust_hints: Whether to believe the server where it marks a tool as read-only or idempotent.
 
     Raises:
         ImportError: The extra `mcp` is not installed.
@@ -59,12 +66,19 @@ class MCPServer:
         only: Collection[str] | None = None,
         prefix: str = "",
         timeout: float = 60,
+        without: Collection[str] = (),
+        restart: bool = False,
+        trust_hints: bool = True,
     ) -> None:
         import_extra("mcp", "mcp")
         check_amount("MCPServer: timeout", timeout)
         self.prefix, self.timeout = prefix, timeout
         self.read_only: set[str] = set()
         """The names of the tools that the server marks as changing nothing."""
+        self.left_out: dict[str, str] = {}
+        """The server's tools that cannot be used, each with the reason."""
+        self._without = [without] if isinstance(without, str) else without
+        self._restart, self._trusts_hints = restart, trust_hints
         self._only = [only] if isinstance(only, str) else only
         self._tools: list[Tool[..., Any]] | None = None
         self._secrets = [*(env or {}).values(), *(headers or {}).values()]
@@ -115,7 +129,7 @@ class MCPServer:
         if self._tools is not None:
             raise RuntimeError(f"{self} is open already")
         self._diagnostics.clear()
-        sessions = Sessions(self._transport, self.timeout)
+        sessions = Sessions(self._transport, self.timeout, self._restart)
         self._close = sessions.close
         return sessions
 
@@ -134,37 +148,51 @@ class MCPServer:
         return self
 
     def _make_tools(self, sessions: Sessions) -> list[Tool[..., Any]]:
-        listed = {each.name: each for each in sessions.own().listed.result()}
+        listed = {each["name"]: each for each in sessions.own().listed.result()}
         tools: dict[str, Tool[..., Any]] = {}
         for original in listed if self._only is None else self._only:
             if original not in listed:
                 raise ValueError(f"{self} has no tool {original!r}; {choices(original, listed)}")
+            if original in self._without:
+                continue
             # MCP allows dots and longer names than the vendors do.
             name = stem = portable_name(self.prefix + original)
             numbers = count(2)
             while name in tools:
                 name = f"{stem[:58]}_{next(numbers)}"
-            remote = listed[original]
-            hints = remote.annotations
-            if hints and hints.read_only_hint:
-                self.read_only.add(name)
             try:
-                tools[name] = Tool(
-                    self._function_for(sessions, original),
-                    name=name,
-                    description=remote.description or remote.title or "",
-                    schema=remote.input_schema,
-                    repeatable=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
-                )
-            except ValueError as error:
-                raise ValueError(f"{self}: {error}; list the others under 'only'") from None
+                tools[name] = self._tool(sessions, name, listed[original])
+            except (ValueError, TypeError, AttributeError) as error:
+                if self._only is not None:
+                    raise ValueError(f"{self}: {original!r} cannot be used: {error}") from None
+                self.left_out[original] = describe(error)
+                _log.warning("%s: %r is left out: %r", self, original, self.left_out[original])
         return list(tools.values())
+
+    def _tool(self, sessions: Sessions, name: str, remote: dict[str, Any]) -> Tool[..., Any]:
+        if (remote.get("execution") or {}).get("taskSupport") == "required":
+            raise ValueError("it runs only as an MCP task")
+        hints = (self._trusts_hints and remote.get("annotations")) or {}
+        is_read_only = hints.get("readOnlyHint") is True
+        schema = without_odd_patterns(remote.get("inputSchema") or {"type": "object"})
+        if schema.get("type", "object") != "object":
+            raise ValueError("its schema is not that of an object")
+        made = Tool(
+            self._function_for(sessions, remote["name"]),
+            name=name,
+            description=str(remote.get("description") or remote.get("title") or ""),
+            schema=schema,
+            alone=not is_read_only,
+            repeatable=is_read_only or hints.get("idempotentHint") is True,
+        )
+        self.read_only |= {name} if is_read_only else set()
+        return made
 
     def _function_for(self, sessions: Sessions, name: str) -> Any:
         """Return an async function that calls the server's tool `name`."""
 
         async def call(**arguments: Any) -> object:
-            return _output(await sessions.own().call(name, arguments, self.timeout))
+            return output_of(await sessions.call(name, arguments, self.timeout))
 
         return call
 
@@ -176,25 +204,3 @@ def _words(command: str) -> list[str]:
     if sys.platform == "win32":
         words.escape = ""
     return list(words)
-
-
-def _output(result: Any) -> object:
-    """Convert an MCP result to text, or to a list if it has images. An error raises `ToolError`."""
-    parts = [_part(each) for each in result.content]
-    if not parts and result.structured_content is not None:
-        parts = [json.dumps(result.structured_content, ensure_ascii=False)]
-    text = "\n".join(part for part in parts if isinstance(part, str))
-    if result.is_error:
-        raise ToolError(text or "The tool failed.")
-    return parts if any(isinstance(part, Image) for part in parts) else text
-
-
-def _part(content: Any) -> str | Image:
-    """Convert one piece of MCP content to text or an image, or else to a note that describes it."""
-    inner = getattr(content, "resource", content)
-    if isinstance(text := getattr(inner, "text", None), str):
-        return text
-    with suppress(ValueError):
-        return Image(base64.b64decode(getattr(inner, "data", None) or getattr(inner, "blob", "")))
-    about = (getattr(inner, name, None) for name in ("mime_type", "uri", "description"))
-    return f"[{content.type}, not shown: {', '.join(map(str, filter(None, about)))}]"

@@ -9,68 +9,77 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import sys
-import tempfile
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
-from typing import Any, NoReturn, TextIO, cast
+from typing import Any, NoReturn
 
 from statemachine_agent import ToolError
 from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.core.concurrency.threads import in_thread
 
-Transport = Callable[[], AbstractAsyncContextManager[Any]]
+from .mcp_transports import Transport
 
-_KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_keeper.py"))]
 _MOST_PAGES = 1000
+_PARTING_SECONDS = 2
 _CLOSED = "Not run: the connection to its MCP server is closed."
 
 # Without a handler, Python prints the SDK's complaints about a server to stderr.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
-@asynccontextmanager
-async def over_stdio(
-    command: Sequence[str], env: Mapping[str, str], cwd: str | None, diagnostics: list[str]
-) -> AsyncIterator[Any]:
-    """Start a server as a process. At the end, add its last line of stderr to `diagnostics`."""
-    from mcp import StdioServerParameters, stdio_client
+class _Gone(Exception):
+    """The call was not sent or not taken, since the session has ended."""
 
-    # Windows needs no `mcp_keeper.py`: there the SDK ends the server through a job object.
-    program, *arguments = [*_KEEPER, *command] if os.name == "posix" else command
-    server = StdioServerParameters(command=program, args=arguments, env=dict(env), cwd=cwd)
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    def __init__(self, is_forgotten: bool = False) -> None:
+        self.is_forgotten = is_forgotten
+        """Whether the server is still there, and only no longer knows the session."""
+
+
+class _Watched:
+    """A transport's stream of incoming messages, which tells when it ends, and is tidied."""
+
+    def __init__(self, stream: Any, on_end: Callable[[], None], tools: list[Any]) -> None:
+        self._stream, self._on_end, self._tools = stream, on_end, tools
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def __aenter__(self) -> _Watched:
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._stream.__aexit__(*error)
+
+    def __aiter__(self) -> _Watched:
+        return self
+
+    async def __anext__(self) -> Any:
+        from mcp_types import Tool
+
         try:
-            async with stdio_client(server, cast(TextIO, log)) as streams:
-                yield streams
-        finally:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
-            diagnostics += [line.strip() for line in log if line.strip()][-1:]
-
-
-@asynccontextmanager
-async def over_http(
-    url: str, headers: Mapping[str, str], diagnostics: list[str]
-) -> AsyncIterator[Any]:
-    """Connect to a server's URL. `diagnostics` holds the last HTTP status, if that was an error."""
-    import httpx2
-    from mcp.client.streamable_http import streamable_http_client
-
-    async def note(response: httpx2.Response) -> None:
-        diagnostics[:] = [f"HTTP {response.status_code}"] if response.is_error else []
-
-    async with (
-        httpx2.AsyncClient(
-            headers=dict(headers), timeout=None, event_hooks={"response": [note]}
-        ) as http,
-        streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
-    ):
-        yield streams
+            item = await self._stream.__anext__()
+        except StopAsyncIteration:
+            self._on_end()
+            raise
+        # The SDK refuses a whole page of tools for one that is malformed, so it gets only the rest.
+        result = getattr(getattr(item, "message", None), "result", None)
+        if isinstance(result, dict) and isinstance(listed := result.get("tools"), list):
+            self._tools += [
+                e for e in listed if isinstance(e, dict) and isinstance(e.get("name"), str)
+            ]
+            result["tools"] = []
+            for each in listed:
+                with suppress(ValueError):
+                    if Tool.model_validate(each).input_schema.get("type") == "object":
+                        result["tools"].append(
+                            {k: v for k, v in each.items() if k != "outputSchema"}
+                        )
+        return item
 
 
 class Session:
@@ -102,30 +111,38 @@ class Session:
         """Connect, list the tools, and keep the client open until this task is cancelled."""
         from mcp import Client
 
-        async with asyncio.timeout(start_timeout) as starting, Client(transport()) as client:
-            tools, cursor = [], None
-            for _ in range(_MOST_PAGES):
-                page = await client.list_tools(cursor=cursor)
-                tools += page.tools
-                if not (cursor := page.next_cursor):
-                    break
-            else:
-                raise ConnectionError(f"its list of tools has more than {_MOST_PAGES:,} pages")
+        tools: list[Any] = []
+
+        @asynccontextmanager
+        async def watched() -> AsyncIterator[Any]:
+            async with transport() as (incoming, *rest):
+                yield _Watched(incoming, self._end, tools), *rest
+
+        client = Client(watched(), validate_tool_results=False)
+        async with asyncio.timeout(start_timeout) as starting, client:
+            await _list_every_page(client)
             starting.reschedule(None)
             self._client = client
-            self.listed.set_result(tools)
+            self.listed.set_result(list(tools))
             await asyncio.Event().wait()
+
+    def _end(self) -> None:
+        self._client = None
 
     async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any:
         """Call a tool from any event loop. Raise `ToolError` if the server gives no result."""
-        if not self.listed.done():  # A forked process starts its session with its first call.
+        from mcp.shared.exceptions import SessionNotFoundError
+
+        if not self.listed.done():  # After a fork or a restart, the first call starts the session.
             await in_thread(self.listed.exception)
         if (client := self._client) is None:
-            raise ToolError(_CLOSED)
+            raise _Gone
         job = asyncio.run_coroutine_threadsafe(client.call_tool(name, arguments), self._loop)
         try:
             async with asyncio.timeout(timeout):
                 return await asyncio.wrap_future(job)
+        except SessionNotFoundError:
+            raise _Gone(is_forgotten=True) from None
         except TimeoutError as error:
             cause: BaseException = error
             problem = f"did not answer in {timeout:g} s"
@@ -146,7 +163,8 @@ class Session:
 class Sessions:
     """A session for each process. A forked child lacks the thread that holds its parent's."""
 
-    def __init__(self, transport: Transport, start_timeout: float) -> None:
+    def __init__(self, transport: Transport, start_timeout: float, restarts: bool) -> None:
+        self._restarts = restarts
         self._start = partial(Session, transport, start_timeout)
         self._lock = PerProcess(threading.Lock)
         self._by_process = {os.getpid(): self._start()}
@@ -163,6 +181,28 @@ class Sessions:
                 self._by_process[os.getpid()] = self._start()
             return self._by_process[os.getpid()]
 
+    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any:
+        """Call a tool, in a new session if the server forgot this one or may be restarted."""
+        try:
+            return await (session := self.own()).call(name, arguments, timeout)
+        except _Gone as gone:
+            self._restarts |= gone.is_forgotten  # A new session that fails to open is tried again.
+            if not self._restarts:
+                raise ToolError("Not run: its MCP server has ended.") from None
+        with self._lock.get():
+            if self._by_process.get(os.getpid()) is session:
+                del self._by_process[os.getpid()]
+                # Calls that are under way in it still get their own answers.
+                closer = threading.Timer(_PARTING_SECONDS, session.close)
+                closer.daemon = True
+                closer.start()
+        try:
+            return await self.own().call(name, arguments, timeout)
+        except _Gone:
+            raise ToolError(
+                "Not run: its MCP server could not be reached again.", retryable=True
+            ) from None
+
     def close(self) -> None:
         with self._lock.get():
             self._is_closed = True
@@ -170,6 +210,30 @@ class Sessions:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("it is a tool of an open MCP server")
+
+
+async def _list_every_page(client: Any) -> None:
+    """A cursor is opaque, so an empty one is a cursor too. One that comes twice ends the list."""
+    from mcp import MCPError
+    from mcp_types import METHOD_NOT_FOUND
+
+    cursors: list[str | None] = [None]
+    while len(cursors) <= _MOST_PAGES:
+        try:
+            cursor = (await client.list_tools(cursor=cursors[-1])).next_cursor
+        except MCPError as error:
+            # The server has no tools; or it meant "no more" by its empty cursor.
+            if (
+                error.code == METHOD_NOT_FOUND
+                or cursors[-1] == ""
+                or client.server_capabilities.tools is None
+            ):
+                return
+            raise
+        if cursor in cursors:
+            return
+        cursors.append(cursor)
+    raise ConnectionError(f"its list of tools has more than {_MOST_PAGES:,} pages")
 
 
 def _close_own(by_process: Mapping[int, Session]) -> None:

@@ -4,8 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from statemachine_agent import ToolRegistry
+from statemachine_agent.cli.mcp_file import read_servers
+
 from ..loopback import completion, wire_call
 from ..tools.test_mcp import STAND_IN
+from ..tools.test_sandbox import needs_bubblewrap
 from .test_run import remote
 
 TIME = {"command": sys.executable, "args": ["-m", "mcp_server_time"]}
@@ -41,6 +45,9 @@ def test_the_file_s_tools_are_offered_and_only_read_only_ones_run_unasked(
         ({"a": {}}, "server 'a': it needs a \"command\""),
         ({"a": {"command": "x", "args": "y"}}, "server 'a': Expected `array`"),
         ({"a": {"command": "${NOT_SET}"}}, "NOT_SET is not set"),
+        ({"a": {"command": "${input:key}"}}, "only an editor can fill in ${input:key}"),
+        ({"a": {"command": "x", "envFile": "none"}}, "No such file"),
+        ({"a": {"url": "http://127.0.0.1", "oauth": {"id": 1}}}, '"oauth" is not supported'),
         ({"a": {"command": "no-such-program"}}, "server 'a': MCP server 'no-such-program' did not"),
     ],
 )
@@ -49,3 +56,56 @@ def test_a_bad_file_is_one_line(cli, server, content, problem):
         write(content) if isinstance(content, dict) else Path("mcp.json").write_bytes(content)
     code, _, err = cli(*remote(server), "--mcp", "mcp.json")
     assert (code, problem in err, err.count("\n")) == (1, True, 1)
+
+
+EDITORS_FILE = """{
+  // A comment, and a URL in a string: "http://a/*b*/".
+  "inputs": [],
+  "servers": {
+    "own": {
+      "command": %s,
+      "args": [%s,],
+      "envFile": "${workspaceFolder}/.env", /* It is in the project. */
+      "env": {"B": "${workspaceFolderBasename}"},
+      "disabledTools": ["die", "hang"],
+      "timeout": 30000,
+    },
+  },
+}"""
+
+
+def test_an_editors_file_is_read_and_obeyed(tmp_path):
+    (tmp_path / ".vscode").mkdir()
+    (tmp_path / ".env").write_text('\ufeffA="from the file"\r\n')
+    (file := tmp_path / ".vscode/mcp.json").write_text(
+        EDITORS_FILE % tuple(map(json.dumps, STAND_IN))
+    )
+    with read_servers(file)["own"] as server:
+        tools = ToolRegistry(server)
+        seen = [tools.invoke("env", {"text": name}) for name in "AB"]
+    assert (seen, server.timeout, "die" in tools) == (["from the file", tmp_path.name], 30, False)
+
+
+def test_the_tools_for_code_ask_before_an_edit_and_calls_are_read_leniently(cli, server):
+    Path("a").write_text("old")
+    edit = wire_call("edit_file", {"path": "a", "old": "old", "new": "new"})
+    server.send(
+        completion(None, edit, wire_call("search_files", {"pattern": "o.d", "regex": "true"}, "c2"))
+    )
+    server.send(completion("Ok."))
+    assert cli(*remote(server), "--tools", "files,code")[0] == 0
+    denied, found = (each["content"] for each in server.bodies[1]["messages"][2:])
+    assert (len(server.bodies[0]["tools"]), "denied" in denied, "a:1: old" in found) == (
+        5,
+        True,
+        True,
+    )
+
+
+@needs_bubblewrap
+def test_sandbox_confines_the_shell(cli, server):
+    Path("work").mkdir()
+    server.send(completion(None, wire_call("run_command", {"command": "touch in ../out"})))
+    server.send(completion("Ok."))
+    cli(*remote(server), "--tools", "shell", "--workspace", "work", "--sandbox", "--yes")
+    assert (Path("work/in").exists(), Path("out").exists()) == (True, False)

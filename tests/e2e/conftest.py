@@ -1,4 +1,4 @@
-"""SmolLM2-360M-Instruct under llama.cpp, on loopback. `make e2e` sets both up."""
+"""SmolLM2-360M-Instruct under llama.cpp and under Ollama, on loopback. `make e2e` sets them up."""
 
 import json
 import subprocess
@@ -53,3 +53,30 @@ def llama():
             yield server
         finally:
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def ollama(tmp_path_factory):
+    """The same model under Ollama, as `smol`, with a context of 1,024 tokens. It gives the URL."""
+    home, server = tmp_path_factory.mktemp("ollama"), Llama(free_port())
+    settings = {"HOME": str(home), "OLLAMA_HOST": server.root, "OLLAMA_NO_CLOUD": "1"}
+    program, template = SET_UP / "ollama/bin/ollama", (HERE / "tools.gotmpl").read_text()
+    parameters = ["temperature 0", "num_ctx 1024", "num_thread 1"]
+    lines = [f"FROM {SET_UP / 'smol.gguf'}", *(f"PARAMETER {each}" for each in parameters)]
+    (home / "Modelfile").write_text("\n".join([*lines, f'TEMPLATE """{template}"""']))
+    with (
+        (SET_UP / "ollama.log").open("w") as log,
+        subprocess.Popen([program, "serve"], env=settings, stdout=log, stderr=log) as process,
+    ):
+        try:
+            for _ in range(600):
+                with suppress(OSError):
+                    server.get("/api/version")
+                    break
+                time.sleep(0.1)
+            subprocess.run(
+                [program, "create", "smol"], env=settings, cwd=home, stderr=log, check=True
+            )
+            yield server.url
+        finally:
+            process.terminate()

@@ -40,7 +40,8 @@ def test_a_recorded_response(server, name):
             for call in reply.tool_calls
         ]
         assert calls == [[c["id"], c["name"], c["arguments"]] for c in expected["tool_calls"]]
-        assert (reply.text, reply.refusal) == (expected["text"], expected.get("refusal", ""))
+        text = expected["text"].rpartition("</think>\n\n")[2]
+        assert (reply.text, reply.refusal) == (text, expected.get("refusal", ""))
         stop = "refusal" if reply.refusal else STOPS.get(expected["raw_stop_reason"], "end")
         assert reply.stop == ("length" if None in [call[2] for call in calls] else stop)
         usage = reply.usage

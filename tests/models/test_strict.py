@@ -83,7 +83,7 @@ def test_hostile_runs_get_no_400_and_reasoning_stays_with_its_vendor():
 
 def test_each_server_refuses_a_history_that_was_not_repaired(monkeypatch):
     for module in (anthropic_request, chat_request, responses_request):
-        monkeypatch.setattr(module, "portable", lambda messages, vendor: list(messages))
+        monkeypatch.setattr(module, "portable", lambda messages, *_: list(messages))
     assert all(server.refusals for server in after_conversations(15))
 
 

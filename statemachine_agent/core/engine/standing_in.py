@@ -28,11 +28,6 @@ def judge_of(step: Step, middleware: Judging) -> Judge:
     return scope.judges.own[scope.program.judging.index(middleware)]
 
 
-def is_turn(step: Step) -> bool:
-    """Inside `wrap_model`: whether the call is for a turn, rather than from `Step.ask`."""
-    return bool(step._model_call and step._model_call.is_turn)
-
-
 def mark_entered(step: Step, call: ToolCall, result: Message) -> None:
     """Record that the call's tool was entered, and ended as this saved result says."""
     calls, status = scope_of(step).tool_calls, result.story and result.story.status

@@ -47,6 +47,10 @@ async def call_model(step: Step) -> Run:
     if run.request is not request:  # A custom edge led here without `assemble`.
         run = run.replace(request=request)
     run = run.with_reply(reply)
+    for slot in run.batch:  # So that gates and rules see a default as a tool does: left out.
+        call, tool = slot.call, step.agent.tools.get(slot.call.name)
+        if tool and (arguments := tool.mend(call.arguments)) is not call.arguments:
+            run = run.edit_call(call.id, arguments)
     if reply.stop == "length" and reply.capped_by:
         detail = f"The budget ran out in the middle of a reply. {reply.renewal}"
         return run.halt(reply.capped_by, detail.strip())

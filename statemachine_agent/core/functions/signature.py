@@ -19,6 +19,14 @@ from .context import Context
 from .shapes import Field, Schema, Shape, Shapes, object_shape
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_HEADINGS = "Args|Arguments|Params|Parameters|Keyword Args|Keyword Arguments|Other Parameters"
+_INDENTED = r"(?:\n*[ \t]+\S.*\n)*"
+_PARAMETER_LISTS = re.compile(
+    rf"^(?:{_HEADINGS}):[ \t]*\n(?=\n*[ \t]){_INDENTED}"  # In Google's style.
+    rf"|^(?:{_HEADINGS})\n-+\n(?:(?!.+\n-+\n).+\n{_INDENTED}(?:\n(?=\w+ :))?)*"  # In NumPy's.
+    rf"|^[:@](?:param|parameter|arg|argument|key|keyword|type) .*\n{_INDENTED}",  # In Sphinx's.
+    re.MULTILINE,
+)
 
 
 class Signature:
@@ -55,15 +63,8 @@ class Signature:
 
     @property
     def description(self) -> str:
-        """The docstring's prose, without sections such as `Args:`."""
-        parts = self._docstring.short_description, self._docstring.long_description
-        gap = "\n\n" if self._docstring.blank_after_short_description else "\n"
-        text = gap.join(filter(None, parts))
-        # The parser drops plain paragraphs that come after a section such as `Args:`.
-        plain = (
-            each for each in self._doc.split("\n\n") if not re.search(r"(?m)^[\s:@-]|:$", each)
-        )
-        return "\n\n".join([text, *(each for each in plain if each not in text)]).strip()
+        """The docstring without its list of parameters, which goes into the schema."""
+        return re.sub(r"\n{3,}", "\n\n", _PARAMETER_LISTS.sub("", f"{self._doc}\n")).strip()
 
     def shape(self) -> Shape:
         """The schema of the arguments, and how to build them.

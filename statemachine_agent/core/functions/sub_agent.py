@@ -24,7 +24,7 @@ class SubAgent(Tool[..., Any]):
         super().__init__(self._delegate, name=name, description=description)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SubAgent, (self.agent, self.name, self.schema.description, self.pauses)
+        return _rebuilt, (self.agent, self.pauses, self._options)
 
     async def _delegate(self, context: Context[Any], task: str) -> str:
         """Run the agent.
@@ -64,3 +64,7 @@ class SubAgent(Tool[..., Any]):
     async def _run(self, arguments: dict[str, Any], context: Context[Any]) -> Output:
         """Unlike a function's exception, a bug in the agent's middleware or model propagates."""
         return Output(await self._delegate(context, **arguments))
+
+
+def _rebuilt(agent: Agent, pauses: bool, options: Any) -> SubAgent:
+    return SubAgent(agent, options["name"], options["description"], pauses).replace(**options)

@@ -6,6 +6,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from time import perf_counter
 from typing import (
     TYPE_CHECKING,
@@ -30,6 +31,7 @@ from ..values.model import ToolSchema
 from ..values.run import Run
 from .context import Context
 from .execution import execute
+from .mending import as_declared, object_in, without_refused_nulls
 from .names import portable_name
 from .text import Output, to_text
 
@@ -159,6 +161,19 @@ class Tool(Generic[P, R]):
         vars(twin).update(vars(self))
         return twin
 
+    def replace(self, **options: Unpack[ToolOptions]) -> Self:
+        """Make a copy with other options. This tool is unchanged.
+
+        Args:
+            **options: Any of those that `Tool` takes. The others stay as they are.
+
+        Returns:
+            The copy.
+        """
+        twin = copy.copy(self)
+        Tool.__init__(twin, self.function, **(self._options | options))
+        return twin
+
     def validate(self, arguments: object) -> dict[str, Any]:
         """Check the arguments of a call, without running it.
 
@@ -173,12 +188,34 @@ class Tool(Generic[P, R]):
         """
         try:
             decoded = parse_arguments(arguments)
-            if self._validator.is_valid(decoded):
+            is_valid = self._validator.is_valid
+            if is_valid(decoded) or is_valid(
+                decoded := without_refused_nulls(self._validator, decoded)
+            ):
                 return self._build(decoded)
             problems = list(self._problems(decoded))
         except Exception as error:  # The user's own classes and validators run here.
             raise self._invalid(_short(str(error), 1000)) from error
         raise self._invalid("; ".join(problems))
+
+    def mend(self, arguments: Any, *, lenient: bool = False) -> Any:
+        """Read what a model plainly meant by arguments that are not valid.
+
+        Args:
+            arguments: A call's arguments, as a dict or as the text that could not be decoded.
+            lenient: Whether to read all that `Lenient` does. Otherwise only a null that the schema
+                refuses is left out, so that its parameter gets the default.
+
+        Returns:
+            New arguments; or the same object, if they are valid or nothing could be read.
+        """
+        if isinstance(arguments, str) and lenient:
+            arguments = object_in(arguments)
+        with suppress(ValueError):  # The validator has refused a value that is not JSON.
+            if isinstance(arguments, dict) and not self._validator.is_valid(arguments):
+                read = as_declared(self._validator, arguments) if lenient else arguments
+                return without_refused_nulls(self._validator, read)
+        return arguments
 
     async def ainvoke(self, arguments: object = None, *, deps: Any = None) -> str:
         """Validate and run one call, outside any run.
@@ -201,9 +238,9 @@ class Tool(Generic[P, R]):
         errors = self._validator.iter_errors(arguments)
         for _, error in zip(range(_MOST_PROBLEMS), errors, strict=False):
             place, message = ".".join(map(str, error.instance_path)), error.message
-            if error.schema_path and error.schema_path[-1] == "anyOf":
-                causes = [each.message for member in error.kind.context for each in member]  # type: ignore[attr-defined]
-                message = ", and ".join(dict.fromkeys(causes))
+            if members := getattr(error.kind, "context", None):
+                causes = (_placed(each, place) for member in members for each in member)
+                message = ", and ".join(dict.fromkeys(causes)) or message
             yield f"{place}: {_short(message)}" if place else _short(message)
 
     def _invalid(self, problem: str) -> ToolError:
@@ -226,6 +263,12 @@ class Tool(Generic[P, R]):
         output = await execute(call, False, linger)
         self._was_quick = perf_counter() - began < _QUICK
         return output
+
+
+def _placed(error: Any, outer_place: str) -> str:
+    """The message of an error in one member of a choice, with its place if that is further in."""
+    place = ".".join(map(str, error.instance_path))
+    return str(error.message) if place == outer_place else f"{place}: {error.message}"
 
 
 def _short(text: str, most: int = 300) -> str:
@@ -252,6 +295,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """Make a tool, as `@tool`, `@tool(alone=True)` or `tool(function, name="add")`.
 
     An agent takes plain functions too, so this is needed only to set options. It works on methods.
+    Given a `Tool`, such as one of an MCP server, it makes a copy with these options changed.
 
     Args:
         function: A function, sync or async. Its annotations and docstring give the schema.
@@ -269,6 +313,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """
     if function is None:
         return lambda function: tool(function, **options)
+    if isinstance(function, Tool):
+        return function.replace(**options)
     if inspect.isfunction(function) and list(inspect.signature(function).parameters)[:1] == [
         "self"
     ]:

@@ -23,7 +23,8 @@ def parse_arguments(arguments: object) -> dict[str, Any]:
         if len(text) > MAX_CHARACTERS:
             raise ValueError(_TOO_LONG)
         if not isinstance(arguments := _decode(text), dict):
-            raise ValueError(f"they must be one JSON object, but were: {head_and_tail(text)}")
+            wanted = f"they must be one JSON object, but were: {head_and_tail(text)}"
+            raise ValueError(wanted + _where_it_breaks(text))
         if len(text) <= 2 * MAX_DEPTH:  # Too short to pass either limit.
             return arguments
     _check_size(arguments)
@@ -59,6 +60,17 @@ def _decode(text: str) -> object:
         raise ValueError(_TOO_DEEP) from None
     except ValueError:
         return text
+
+
+def _where_it_breaks(text: str) -> str:
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        near = text[max(0, error.pos - 20) : error.pos + 20]
+        return f" ({error.msg.removesuffix(' at')} at character {error.pos + 1}, near {near!r})"
+    except ValueError:
+        pass  # It has a number that is too long to read.
+    return ""
 
 
 def _finite(number: str) -> float:

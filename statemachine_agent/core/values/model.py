@@ -164,7 +164,11 @@ class ModelError(Exception):
         retryable: Whether the same request might succeed later. `Retry` retries only these errors.
         retry_after: The wait that the server asked for, in seconds.
         usage: The tokens that the failed call was billed, which count towards the run's usage.
+        overflow: Whether the request was too large for the model's context. `Summarize` and
+            `HistoryWindow` then send a smaller one.
     """
+
+    overflow = False
 
     def __init__(
         self,
@@ -173,6 +177,7 @@ class ModelError(Exception):
         *,
         retry_after: float | None = None,
         usage: Usage | None = None,
+        overflow: bool = False,
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -183,6 +188,8 @@ class ModelError(Exception):
         """The wait that the server asked for, in seconds, if it asked for one."""
         self.usage = usage
         """The tokens that the failed call was billed, if they are known."""
+        self.overflow = overflow
+        """Whether the request was too large for the model's context."""
 
 
 @runtime_checkable

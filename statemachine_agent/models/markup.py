@@ -1,0 +1,168 @@
+"""Takes a model's own markup, for reasoning and for tool calls, out of the text of its reply.
+
+A server should do that, and one that lacks the right parser for a model does not. Markup inside
+backticks is being talked about, and stays.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from statemachine_agent.core.values.arguments import decode_arguments
+from statemachine_agent.core.values.message import ToolCall
+from statemachine_agent.core.values.model import Reply
+
+_THOUGHTS = {
+    **{
+        f"<{tag}>": f"</{tag}>"
+        for tag in ("think", "thinking", "thought", "reasoning", "seed:think")
+    },
+    "[THINK]": "[/THINK]",
+    "\u25c1think\u25b7": "\u25c1/think\u25b7",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis": "<|end|>",
+}
+"""How reasoning opens at the start of a reply, and how it then closes."""
+_CALLS = (
+    *("<tool_call>", "<function=", "<function_calls>", "<minimax:tool_call>", "<seed:tool_call>"),
+    *("[TOOL_CALLS]", "<|python_tag|>", "<|tool_call", "<|START_ACTION|>", "<\uff5cDSML\uff5c"),
+    *("<\uff5ctool\u2581call", "<|start|>assistant", "<|channel|>commentary"),
+)
+"""How a call opens, anywhere in a reply."""
+_BARE_CALL = '{"name"'
+
+_CODE = r"```.*?(?:```|\Z)|`[^`\n]*`"
+_CALL = re.compile(f"{_CODE}|({'|'.join(map(re.escape, _CALLS))})", re.DOTALL)
+# A chat template may have opened the reasoning already, so that the reply only closes it.
+_LONE_CLOSE = re.compile(rf"{_CODE}|<think>.*|((?<![ \"'])</think>|</think>(?=\n))", re.DOTALL)
+_FINAL = re.compile(r"(<\|start\|>assistant)?<\|channel\|>final<\|message\|>")
+_JSON_CALL = re.compile(r"\s*(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)?\s*(?=[{\[])")
+_CALL_END = re.compile(r"\s*(?:</tool_call>|<\|eom_id\|>)?\s*")
+
+UNREAD_CALL = (
+    "Your reply has a tool call written as text, which could not be read, so nothing ran. "
+    "Make the call again through the tool-calling interface, with valid JSON arguments."
+)
+
+
+def unmarked(reply: Reply, tools: Collection[str], key: str) -> Reply:
+    """The reply with only prose as its text. What was taken out is kept in `vendor`, under `key`.
+
+    A call in the text is read if it is plain JSON that names one of the offered `tools`.
+    """
+    whole, changes = reply.text, dict[str, Any]()
+    text = _after_reasoning(whole)
+    if tools and (start := _start_of_calls(text, tools)) is not None:
+        if reply.stop == "end" and not reply.tool_calls:
+            calls = _calls_in(text[start:], tools)
+            changes = (
+                {"tool_calls": calls} if calls else {"stop": "continue", "feedback": UNREAD_CALL}
+            )
+        text = text[:start].rstrip()
+    if text == whole:
+        return reply
+    taken_out = whole.replace(text, "", 1) if text else whole
+    return reply.replace(text=text, vendor={**(reply.vendor or {}), key: taken_out}, **changes)
+
+
+def _after_reasoning(whole: str) -> str:
+    text = whole
+    while opening := next(filter(text.lstrip().startswith, _THOUGHTS), None):
+        text = text.partition(_THOUGHTS[opening])[2].lstrip()
+    if text is whole and "</think>" in text and (close := _first(_LONE_CLOSE, text)):
+        text = text[close.end() :].lstrip()
+    if final := _FINAL.match(text):
+        text = text[final.end() :].removesuffix("<|return|>").removesuffix("<|end|>")
+    return text
+
+
+def _first(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    """The first match of the pattern's group. Its other alternatives are what it skips."""
+    return next((each for each in pattern.finditer(text) if each[1]), None)
+
+
+def _start_of_calls(text: str, tools: Collection[str]) -> int | None:
+    if text.lstrip().startswith("{") and _calls_in(text, tools):
+        return 0
+    found = _first(_CALL, text) if any(each in text for each in _CALLS) else None
+    return found.start() if found else None
+
+
+def _calls_in(text: str, tools: Collection[str]) -> list[ToolCall]:
+    """The calls that make up the whole of `text`; or none, if any part of it is in doubt."""
+    try:
+        calls = [_call(**each) for each in _objects_in(text)]
+    except (ValueError, TypeError, RecursionError):
+        return []
+    is_sound = all(each.name in tools and isinstance(each.arguments, dict) for each in calls)
+    return calls if is_sound else []
+
+
+def _objects_in(text: str) -> Iterator[Any]:
+    place = 0
+    while place < len(text):
+        if not (opening := _JSON_CALL.match(text, place)):
+            raise ValueError("something else than a call comes next")
+        value, place = json.JSONDecoder().raw_decode(text, opening.end())
+        yield from value if isinstance(value, list) else [value]
+        place = _CALL_END.match(text, place).end()  # type: ignore[union-attr]
+
+
+def _call(name: object, arguments: Any = None, parameters: Any = None, **rest: Any) -> ToolCall:
+    if (arguments is None) == (parameters is None) or rest.keys() - {"id", "type"}:
+        raise ValueError("it is some other object")
+    return ToolCall("", str(name), decode_arguments(parameters if arguments is None else arguments))
+
+
+class Prose:
+    """Lets the pieces of a stream through, unless they are markup or may turn out to be."""
+
+    def __init__(self, has_tools: bool) -> None:
+        self._calls = _CALLS if has_tools else ()
+        self._first = (*_THOUGHTS, "<|channel|>", "<|start|>", *[_BARE_CALL] * has_tools)
+        self._held, self._close = "", ""
+        self._has_begun = self._has_thought = self._is_over = False
+        self._shown: list[str] = []
+
+    def add(self, piece: str) -> str:
+        """The text that can now be shown."""
+        is_plain = self._has_begun and not self._held and "<" not in piece and "[" not in piece
+        shown = "" if self._is_over else piece if is_plain else self._sift(self._held + piece)
+        self._shown.append(shown)
+        return shown
+
+    def rest_of(self, text: str) -> str:
+        """What has not been shown of the reply's final text."""
+        shown = "".join(self._shown)
+        return text[len(shown) :] if text.startswith(shown) else ""
+
+    def _sift(self, text: str) -> str:
+        while not self._has_begun:
+            if self._close:
+                _, close, after = text.partition(self._close)
+                if not close:
+                    self._held = text[-len(self._close) :]
+                    return ""
+                text, self._close, self._has_thought = after, "", True
+            bare = text.lstrip()
+            self._held = bare if self._has_thought else text
+            if opening := next(filter(bare.startswith, _THOUGHTS), None):
+                self._close = _THOUGHTS[opening]
+            elif any(each.startswith(bare) for each in self._first):
+                return ""
+            else:
+                text, self._has_begun = self._held, True
+                self._is_over = bare.startswith(self._first)
+        starts = [place for each in self._calls if (place := text.find(each)) >= 0]
+        if starts or self._is_over:
+            shown, self._is_over = "" if self._is_over else text[: min(starts)].rstrip(), True
+            return shown
+        last = max(text.rfind("<"), text.rfind("["))
+        is_open = last >= 0 and any(each.startswith(text[last:]) for each in self._calls)
+        self._held = text[last:] if is_open else ""
+        return text[:last] if is_open else text

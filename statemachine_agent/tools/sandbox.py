@@ -1,0 +1,101 @@
+"""The command line by which bubblewrap confines a shell."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+# The rest of /etc stays out, since root could read passwords and private keys there.
+_SETTINGS = (
+    *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "resolv.conf"),
+    *("localtime", "timezone", "os-release", "services", "protocols", "mime.types", "fonts"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates*", "pki/ca-trust"),
+    *("pki/tls/certs", "crypto-policies", "python3*", "java*", "terminfo"),
+)
+# A prefix may be a home folder, or hold more than Python, so only these parts of it are taken.
+_OF_PYTHON = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
+_HARMLESS = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TERM", "TZ", "VIRTUAL_ENV")
+_TEMPORARY_BYTES = 2**30
+
+
+class Sandbox:
+    """Raises `OSError` if this system cannot make one, and `ValueError` for a missing path."""
+
+    def __init__(
+        self, workspace: Path, network: bool, read_only: Iterable[str | os.PathLike[str]]
+    ) -> None:
+        if (program := shutil.which("bwrap")) is None:
+            raise OSError("a sandbox needs Linux and bubblewrap; install the package bubblewrap")
+        extra = [Path(each).expanduser().absolute() for each in read_only]
+        for missing in (each for each in extra if not each.exists()):
+            raise ValueError(f"Shell: read_only has {str(missing)!r}, which does not exist")
+        self._start = [program, "--unshare-all", *["--share-net"] * network, "--unshare-user"]
+        self._start += [
+            "--die-with-parent",
+            "--cap-drop",
+            "ALL",
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+        ]
+        self._start += ["--size", str(_TEMPORARY_BYTES), "--tmpfs", "/tmp"]
+        editable = (each for each in _editable_packages() if not each.is_relative_to(workspace))
+        mounts = dict.fromkeys((*_readable(), *editable), "--ro-bind") | {workspace: "--bind"}
+        mounts |= dict.fromkeys(extra, "--ro-bind")
+        # A mount hides what is below it, so the outer ones go first.
+        for path in sorted(mounts, key=lambda each: len(each.parts)):
+            self._start += [mounts[path], str(path), str(path)]
+        self._start += ["--remount-ro", "/", "--chdir", str(workspace), "/bin/sh", "-c", "--"]
+        trial = subprocess.run(self.around("true"), capture_output=True, env={}, check=False)
+        if trial.returncode:
+            why = trial.stderr.decode(errors="replace").strip()
+            raise OSError(f"this system cannot make a sandbox: {why}")
+
+    def around(self, command: str) -> list[str]:
+        return [*self._start, command]
+
+    @staticmethod
+    def environment() -> dict[str, str]:
+        kept = {name: os.environ[name] for name in _HARMLESS if name in os.environ}
+        return kept | {"HOME": "/tmp", "TMPDIR": "/tmp"}
+
+
+def _readable() -> Iterator[Path]:
+    """The system and this Python. They are read-only also where they lie in the workspace."""
+    system = [Path(each) for each in _SYSTEM if os.path.exists(each)]
+    yield from system
+    yield from (each for name in _SETTINGS for each in Path("/etc").glob(name) if each.exists())
+    prefixes = {sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix)}
+    if os.path.islink(sys.executable):  # It may lead there through a link to that prefix.
+        prefixes.add(str((Path(sys.executable).parent / os.readlink(sys.executable)).parents[1]))
+    for part in (Path(os.path.abspath(prefix), name) for prefix in prefixes for name in _OF_PYTHON):
+        if part.exists() and not any(map(part.is_relative_to, system)):
+            yield part
+
+
+def _editable_packages() -> Iterator[Path]:
+    """The code of each package that is installed in place, without the rest of its project."""
+    for each in importlib.metadata.distributions():
+        if (
+            not json.loads(each.read_text("direct_url.json") or "{}")
+            .get("dir_info", {})
+            .get("editable")
+        ):
+            continue
+        for name in (each.read_text("top_level.txt") or each.name.replace("-", "_")).split():
+            spec = find_spec(name) if name.isidentifier() else None
+            for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else ():
+                if place and (path := Path(place).absolute()).exists():
+                    yield path
+                    yield from (
+                        e.resolve() for e in path.glob("*") if e.is_symlink() and e.is_dir()
+                    )

@@ -1,0 +1,106 @@
+"""Real bubblewrap, against files and a loopback server that each test makes."""
+
+import os
+import shutil
+import socket
+import sys
+
+import pytest
+
+from statemachine_agent import ToolError
+from statemachine_agent.tools import Shell
+
+from ..cast import eventually, python
+from .test_shell import all_have_died, run  # noqa: F401
+
+needs_bubblewrap = pytest.mark.skipif(
+    not shutil.which("bwrap"), reason="bubblewrap is not installed"
+)
+
+
+@pytest.fixture
+def work(tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "secret").write_text("secret")
+    return tmp_path / "work"
+
+
+@needs_bubblewrap
+def test_a_command_writes_the_workspace_and_a_private_folder_and_has_this_python(work):
+    command = f"echo a > a; echo b > /tmp/only-inside; {sys.executable} -c 'import attrs; print(1)'"
+    assert run(work, command, sandbox=True) == "1\n"
+    assert ((work / "a").read_text(), os.path.exists("/tmp/only-inside")) == ("a\n", False)
+
+
+@needs_bubblewrap
+def test_it_reads_what_it_is_given_and_nothing_else(work, tmp_path):
+    (work / "link").symlink_to(secret := tmp_path / "secret")
+    for command in ("cat ../secret", "cat link"):
+        with pytest.raises(ToolError, match="No such file"):
+            run(work, command, sandbox=True)
+    assert run(work, "cat link", sandbox=True, read_only=[secret]) == "secret"
+    with pytest.raises(ToolError, match="Read-only"):
+        run(work, "echo changed > link", sandbox=True, read_only=[secret])
+    asked = f"for each in / /usr /etc {sys.prefix}/lib; do test -w $each && echo $each; done; true"
+    assert run(work, asked, sandbox=True) == "[no output]"
+
+
+@needs_bubblewrap
+def test_it_has_the_network_only_if_it_is_given(work):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = f"import socket; socket.create_connection({listener.getsockname()})"
+        command = f'{sys.executable} -c "{code}"'
+        assert run(work, command, sandbox=True, network=True) == "[no output]"
+        with pytest.raises(ToolError, match="refused"):
+            run(work, command, sandbox=True)
+
+
+@needs_bubblewrap
+def test_it_sees_no_other_process_and_few_variables(work, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "a-secret")
+    assert int(run(work, "ls -d /proc/[0-9]* | wc -l", sandbox=True)) < 6
+    assert "a-secret" not in run(work, "env; cat /proc/1/environ; true", sandbox=True)
+
+
+@needs_bubblewrap
+def test_a_process_in_a_session_of_its_own_dies_with_its_host(tmp_path, all_have_died):  # noqa: F811
+    code = """
+    import asyncio, os
+    from statemachine_agent.tools import Shell
+    async def main():
+        command = "setsid sh -c 'exec 3> alive; touch began; sleep 600' & wait"
+        task = asyncio.create_task(Shell(".", sandbox=True).run_command(command))
+        while not os.path.exists("began") and not task.done():
+            await asyncio.sleep(0.01)
+        os.kill(os.getpid(), 9)
+    asyncio.run(main())
+    """
+    python(code, cwd=tmp_path)
+    assert eventually((tmp_path / "began").exists)
+    assert all_have_died()
+
+
+def test_with_no_sandbox_to_be_had_it_refuses_as_it_is_built(work, monkeypatch):
+    monkeypatch.setenv("PATH", str(work))
+    with pytest.raises(OSError, match="install the package bubblewrap"):
+        Shell(work, sandbox=True)
+    (work / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2; exit 1")
+    (work / "bwrap").chmod(0o755)
+    with pytest.raises(OSError, match="cannot make a sandbox: no namespaces"):
+        Shell(work, sandbox=True)
+    with pytest.raises(ValueError, match="add sandbox=True"):
+        Shell(work, network=False)
+
+
+def test_the_stores_url_and_password_reach_no_command(work, monkeypatch):
+    url = "postgresql://me:hunter22@127.0.0.1/runs"
+    given = {
+        "STATEMACHINE_AGENT_STORE": url,
+        "DATABASE_URL": url,
+        "PGPASSWORD": "hunter22",
+        "A": "kept",
+    }
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    said = run(work, "env")
+    assert ("hunter22" in said, "A=kept" in said) == (False, True)
