@@ -58,14 +58,16 @@ e2e: .e2e/llama/bin/llama-server .e2e/ollama/bin/ollama .e2e/smol.gguf .venv/dev
 
 bench: .bench/stamp
 	.bench/bin/python benchmarks/peers/compare.py docs/turn_cost.svg
+	.bench/bin/python benchmarks/streamed.py
 	.bench/bin/python benchmarks/full_stack.py
+	.bench/bin/python benchmarks/growth.py
 	.bench/bin/python benchmarks/saving.py
 	.bench/bin/python benchmarks/lateness.py
 	.bench/bin/python benchmarks/policy.py
 
 .bench/stamp: pyproject.toml benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .bench
-	.bench/bin/python -m pip install --quiet --disable-pip-version-check -e '.[cost,openai,otel]' \
+	.bench/bin/python -m pip install --quiet --disable-pip-version-check -e '.[anthropic,cost,openai,otel]' \
 		-r benchmarks/peers/requirements.txt
 	@touch $@
 

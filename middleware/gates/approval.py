@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from operator import is_
 from typing import Any
 
 from msgspec import structs
 
-from statemachine_agent import Agent, Decision, Middleware, Next, Run, Step, ToolCall
+from statemachine_agent import Agent, Decision, Middleware, Next, Run, Slot, Step, ToolCall
 
 Decide = Callable[..., bool | str | Awaitable[bool | str]]
 
@@ -103,16 +104,9 @@ class Approval(Middleware):
         return gate
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
-        run = step.run
-        for slot in run.batch:
-            call = slot.call
-            if slot.allowed and slot.is_open and self.pauses:
-                # On resume the outer middleware run again, and may edit the call a second time.
-                # This restores the arguments that the person allowed.
-                assert isinstance(slot.allowed.arguments, dict)
-                run = run.edit_call(call.id, slot.allowed.arguments)
-            elif slot.is_open and await self._gates(step, call):
-                run = await self._decided(step, run, call)
+        batch = [await self._gated(step, slot) for slot in step.run.batch]
+        is_same = all(map(is_, batch, step.run.batch))
+        run = step.run if is_same else step.run.replace(batch=tuple(batch))
         # Those of a sub-agent are for its own gate, and keep no other call from running.
         if self.pauses and any(slot.pending for slot in run.batch):
             names = ", ".join(dict.fromkeys(call.name for call in run.pending))
@@ -125,17 +119,28 @@ class Approval(Middleware):
             return False
         return self.when is None or bool(step.why_not(call) or await _ask(self.when, call, step))
 
-    async def _decided(self, step: Step, run: Run, call: ToolCall) -> Run:
+    async def _gated(self, step: Step, slot: Slot) -> Slot:
+        """The slot, held, decided, or as it was."""
+        call = slot.call
+        if slot.allowed and slot.is_open and self.pauses:
+            # On resume the outer middleware run again, and may edit the call a second time.
+            # This restores the arguments that the person allowed.
+            return structs.replace(slot, call=call.replace(arguments=slot.allowed.arguments))
+        if not (slot.is_open and await self._gates(step, call)):
+            return slot
+        alone = step.run.replace(batch=(slot,))
         if refusal := step.why_not(call):  # Nobody need be asked about a call that cannot run.
-            return run.answer_call(call.id, refusal, is_error=True)
+            return alone.answer_call(call.id, refusal, is_error=True).batch[0]
         if self.decide is None:
-            return run.hold_call(call.id)
-        if (verdict := await _ask(self.decide, call, step)) is not True:
-            run = run.hold_call(call.id).deny(call.id, verdict if isinstance(verdict, str) else "")
+            return alone.hold_call(call.id).batch[0]
+        verdict = await _ask(self.decide, call, step)
         by = getattr(self.decide, "__name__", type(self.decide).__name__)
-        return _on_record(
-            run, call, Decision("allowed" if verdict is True else "denied", by, is_automatic=True)
-        )
+        if verdict is True:  # A person's earlier permission stays on record.
+            return structs.replace(
+                slot, decision=slot.decision or Decision("allowed", by, is_automatic=True)
+            )
+        denied = alone.hold_call(call.id).deny(call.id, verdict if isinstance(verdict, str) else "")
+        return structs.replace(denied.batch[0], decision=Decision("denied", by, is_automatic=True))
 
 
 def _cannot_wait(call: ToolCall) -> str:
@@ -152,17 +157,6 @@ async def _ask(function: Callable[..., Any], call: ToolCall, step: Step) -> Any:
     if len(required) < 2:
         return await step.call(function, call)
     return await step.call(function, *((step, call) if required[0] == "step" else (call, step)))
-
-
-def _on_record(run: Run, call: ToolCall, decision: Decision) -> Run:
-    """The run with a function's decision in the call's slot. An earlier permission stays."""
-    batch = [
-        structs.replace(slot, decision=decision)
-        if slot.call.id == call.id and (decision.verdict == "denied" or not slot.decision)
-        else slot
-        for slot in run.batch
-    ]
-    return run.replace(batch=tuple(batch))
 
 
 def _name(tool: object) -> str:

@@ -25,6 +25,7 @@ from statemachine_agent import (
 )
 
 _OUTCOME = ("state", "reason", "detail", "answer", "turns", "usage", "cost", "elapsed", "pending")
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 class EventLog(Middleware):
@@ -48,11 +49,14 @@ class EventLog(Middleware):
             return
         head = {"time": datetime.now(UTC), "event": type(event).__name__, "run": event.run.id}
         line = json.dumps(msgspec.to_builtins(_plain(head | _fields(event)), enc_hook=repr))
-        if not file.exists():
+        try:
+            log = os.open(file, _APPEND, 0o666)
+        except FileNotFoundError:
             file.parent.mkdir(parents=True, exist_ok=True)
+            log = os.open(file, _APPEND, 0o666)
         # One unbuffered append, so that the lines of several processes do not mix.
-        with file.open("ab", buffering=0) as log:
-            log.write(f"{line}\n".encode())
+        with open(log, "wb", buffering=0) as lines:
+            lines.write(f"{line}\n".encode())
 
 
 def _fields(event: Event) -> dict[str, object]:
@@ -69,6 +73,8 @@ def _fields(event: Event) -> dict[str, object]:
 
 def _plain(value: object) -> object:
     """`value` as dicts and lists, without vendor fields, stories or the bytes of images."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
     if isinstance(value, Image):
         return repr(value)
     if attrs.has(type(value)):

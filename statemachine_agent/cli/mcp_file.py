@@ -40,7 +40,7 @@ class _Entry(msgspec.Struct, rename="camel"):
     include_tools: list[str] | None = None
     disabled_tools: list[str] = []
     exclude_tools: list[str] = []
-    timeout: float = 60
+    timeout: float | None = None
     restart: bool = False
     trust_hints: bool = True
     type: str = ""
@@ -64,7 +64,7 @@ def read_servers(path: Path) -> dict[str, MCPServer]:
     servers = {}
     for name, fields in lists[0].items():
         try:
-            entry = msgspec.convert(fields, _Entry)
+            entry = msgspec.convert(fields, _Entry, strict=False)
             if entry.enabled and not entry.disabled:
                 for key in filter(fields.get, _UNSUPPORTED):
                     raise ValueError(f'"{key}" is not supported; remove it, or disable the server')
@@ -95,10 +95,11 @@ def _server(entry: _Entry, project: Path) -> MCPServer:
 
     if "sse" in (entry.type, entry.transport_type):
         raise ValueError("the old SSE transport is not supported; use its streamable HTTP URL")
+    timeout = entry.timeout or 60
     options: dict[str, Any] = {
         "only": entry.include_tools if entry.only is None else entry.only,
         "without": [*entry.disabled_tools, *entry.exclude_tools],
-        "timeout": entry.timeout / (1000 if entry.timeout > _LONGEST_IN_SECONDS else 1),
+        "timeout": timeout / (1000 if timeout > _LONGEST_IN_SECONDS else 1),
         "restart": entry.restart,
         "trust_hints": entry.trust_hints,
     }

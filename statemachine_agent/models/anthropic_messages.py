@@ -121,14 +121,14 @@ class AnthropicModel(Adapter):
         if request.system.strip():
             body["system"] = request.system
         preamble = body.get("system"), body.get("tools")
-        transcript = Transcript(preamble, request.messages, self._vendor)
+        transcript = Transcript.of(preamble, request, self._vendor)
         thinking = body.get("thinking") or {}
         if thinking.get("type") == "enabled":
             # The API wants a thinking budget below `max_tokens`, and does not let thinking be
             # turned on in the middle of a tool loop.
             if request.max_tokens <= _LEAST_THINKING or not transcript.can_think():
                 del body["thinking"]
-                transcript = Transcript(preamble, request.messages, self._vendor, thinking=False)
+                transcript = Transcript.of(preamble, request, self._vendor, thinking=False)
             elif thinking.get("budget_tokens", 0) >= request.max_tokens:
                 lowered = max(_LEAST_THINKING, request.max_tokens * 3 // 4)
                 body["thinking"] = thinking | {"budget_tokens": lowered}

@@ -49,6 +49,8 @@ class AnthropicReply(Reader):
 
     def event(self, event: dict[str, Any]) -> str:
         match event.get("type"):
+            case "content_block_delta":
+                return self._add_delta(event["index"], event["delta"])
             case "message_start":
                 self.add_counts(event["message"].get("usage"))
                 self._container = event["message"].get("container")
@@ -56,8 +58,6 @@ class AnthropicReply(Reader):
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
                 return str(block.get("text") or "") if block["type"] == "text" else ""
-            case "content_block_delta":
-                return self._add_delta(event["index"], event["delta"])
             case "message_delta":
                 self._end(event["delta"], event.get("usage"))
             case "message_stop":
@@ -69,7 +69,8 @@ class AnthropicReply(Reader):
         block = self._blocks[index]
         for field, piece in delta.items():
             if field == "citation":
-                block["citations"] = [*(block.get("citations") or ()), piece]
+                block["citations"] = block.get("citations") or []
+                block["citations"].append(piece)
             elif field != "type" and isinstance(piece, str):
                 self._pieces.setdefault((index, field), []).append(piece)
                 self.written.add("" if field == "signature" else piece)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any
 
 from statemachine_agent.core.values.image import Image
@@ -13,12 +15,14 @@ from statemachine_agent.core.values.message import Message, ToolCall
 from statemachine_agent.core.values.model import ModelError, Request
 
 from .image_size import longest_side
+from .kept import converted
 from .layout import Block, fill
 from .portable import EMPTY, own, portable
-from .schemas import portable_schema
+from .schemas import parameters_of
 
 THINKING = ("thinking", "redacted_thinking")
 _LONGEST_SIDE = 8000
+_vendor_of = attrgetter("vendor")
 
 
 def tools_of(request: Request) -> list[Block]:
@@ -26,7 +30,7 @@ def tools_of(request: Request) -> list[Block]:
         {
             "name": t.name,
             "description": t.description,
-            "input_schema": portable_schema(t.parameters),
+            "input_schema": parameters_of(t),
         }
         for t in request.tools
     ]
@@ -34,7 +38,7 @@ def tools_of(request: Request) -> list[Block]:
 
 def container_of(request: Request, vendor: str) -> str | None:
     """The id of the container in which the vendor's own tools last ran, unless it has expired."""
-    for message in reversed(request.messages):
+    for message in reversed(list(filter(_vendor_of, request.messages))):
         if container := own(message, vendor).get("container"):
             now = datetime.now(UTC).isoformat()
             return container["id"] if (container.get("expires_at") or now) >= now else None
@@ -63,13 +67,34 @@ class Transcript:
     keeps a fingerprint of its request, and its thinking is sent only after that same prefix.
     """
 
-    def __init__(
-        self, preamble: object, messages: Iterable[Message], vendor: str, thinking: bool = True
-    ) -> None:
+    def __init__(self, preamble: object, vendor: str, thinking: bool, unpaired: set[str]) -> None:
         self.messages: list[dict[str, Any]] = []
         self._hash, self._unhashed = hashlib.sha256(), [preamble]
-        history = portable(messages, vendor)
-        unpaired = _unpaired_server_ids(history, vendor)
+        self._vendor, self._thinking, self._unpaired = vendor, thinking, unpaired
+        self._taken: set[str] = set()
+
+    @staticmethod
+    def of(preamble: object, request: Request, vendor: str, thinking: bool = True) -> Transcript:
+        settings = preamble, vendor, thinking, _unpaired_server_ids(request.messages, vendor)
+        whole = converted(request.messages, settings, lambda: Transcript(*settings))
+        last = whole.messages[-1]
+        text = last["content"][-1].get("text", "") if last["role"] == "assistant" else ""
+        if text != text.rstrip():  # The API refuses that only at the end, so later requests differ.
+            last["content"][-1] = last["content"][-1] | {"text": text.rstrip()}
+            whole._unhashed.append("stripped")  # noqa: SLF001
+        return whole
+
+    def copy(self) -> Transcript:
+        twin, last = copy.copy(self), self.messages[-1]
+        twin.messages = [*self.messages[:-1], last | {"content": list(last["content"])}]
+        vars(twin).update(
+            _hash=self._hash.copy(), _unhashed=[*self._unhashed], _taken={*self._taken}
+        )
+        return twin
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        vendor, thinking, unpaired = self._vendor, self._thinking, self._unpaired
+        history = portable(messages, vendor, self._taken, is_start=not self.messages)
         for message in history:
             if message.role != "assistant":
                 self._add(
@@ -86,8 +111,6 @@ class Transcript:
             ]
             if not blocks or blocks[-1]["type"] in THINKING:
                 blocks.append({"type": "text", "text": EMPTY})
-            elif message is history[-1] and blocks[-1]["type"] == "text":
-                blocks[-1]["text"] = blocks[-1]["text"].rstrip()
             self._add("assistant", blocks)
 
     def _add(self, role: str, blocks: list[Block]) -> None:
@@ -156,7 +179,7 @@ def _server_id(block: Block) -> str | None:
     return block.get("id") if block["type"].endswith("_tool_use") else block.get("tool_use_id")
 
 
-def _unpaired_server_ids(history: list[Message], vendor: str) -> set[str]:
+def _unpaired_server_ids(history: Sequence[Message], vendor: str) -> set[str]:
     """Return the ids of the vendor's own tool calls that lack a result, and the reverse.
 
     A call in the last reply of the history is not included, because the server can still supply its
@@ -165,11 +188,12 @@ def _unpaired_server_ids(history: list[Message], vendor: str) -> set[str]:
     calls: set[str] = set()
     results: set[str] = set()
     waiting: set[str] = set()
-    for message in history:
-        if message.role != "tool":
-            waiting = set()
+    last = next((each for each in reversed(history) if each.role != "tool"), None)
+    # A user's message is put after a last reply that made no call, unless the server paused it.
+    goes_on = last and (last.tool_calls or "paused" in own(last, vendor))
+    for message in filter(_vendor_of, history):
         for mark in own(message, vendor).get("layout", ()):
             if "type" in mark["fields"] and (found := _server_id(mark["fields"])):
                 (results if "tool_use_id" in mark["fields"] else calls).add(found)
-                waiting.add(found)
+                waiting |= {found} if goes_on and message is last else set()
     return (calls - results - waiting) | (results - calls)

@@ -19,6 +19,14 @@ _STREAMED_FIELDS = ("reasoning_content", "reasoning")
 _UNSPLIT_FIELDS = ("extra_content", "thought_signature")
 
 
+class _Pieces(list[str]):
+    """Text that is still arriving. Adding each piece to a string would copy all the rest."""
+
+
+def _joined(fields: dict[str, Any]) -> dict[str, Any]:
+    return {k: "".join(v) if isinstance(v, _Pieces) else v for k, v in fields.items()}
+
+
 class ChatReply(Reader):
     """Reads one Chat Completions response. An unstreamed one is read as a single chunk."""
 
@@ -29,6 +37,7 @@ class ChatReply(Reader):
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._calls: list[dict[str, Any]] = []
+        self._by_index: dict[object, dict[str, Any]] = {}
         self._fields: dict[str, Any] = {}
         self._stop: Stop = "end"
         self.fingerprint: str | None = None
@@ -40,14 +49,22 @@ class ChatReply(Reader):
 
     def event(self, event: dict[str, Any]) -> str:
         self.fingerprint = self.fingerprint or event.get("system_fingerprint")
-        self.add_counts((event.get("x_groq") or {}).get("usage"))
-        return self._add_choice(event["choices"][0], "delta") if event.get("choices") else ""
+        if "x_groq" in event:
+            self.add_counts((event["x_groq"] or {}).get("usage"))
+        if not (choices := event.get("choices")):
+            return ""
+        choice = choices[0]
+        delta = choice.get("delta") or {}
+        # Nearly every chunk is only text. Reading it here saves a twentieth of a streamed turn.
+        if len(delta) == 1 and type(text := delta.get("content")) is str and not _has_ended(choice):
+            self._text.append(text)
+            self.written.add(text)
+            return text
+        return self._add_choice(choice, "delta")
 
-    def add_event(self, kind: str, data: str) -> str:
-        text = super().add_event(kind, data)
+    def end(self) -> None:
         # Some servers send no finish reason, and others no end marker. Either one will do.
-        self.complete |= self.ended
-        return text
+        self.complete = self.ended = True
 
     def _add_choice(self, choice: dict[str, Any], part: str) -> str:
         delta = choice.get(part) or {}
@@ -62,7 +79,7 @@ class ChatReply(Reader):
             self._add_call(piece, streamed=part == "delta")
         for name in _STREAMED_FIELDS:
             if isinstance(delta.get(name), str):
-                self._fields[name] = self._fields.get(name, "") + delta[name]
+                self._fields.setdefault(name, _Pieces()).append(delta[name])
         self._fields |= {name: delta[name] for name in _UNSPLIT_FIELDS if delta.get(name)}
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail, streamed=part == "delta")
@@ -82,7 +99,7 @@ class ChatReply(Reader):
     def _add_call(self, piece: dict[str, Any], streamed: bool) -> None:
         """Add a piece to the tool call that it continues, or start a new call with it."""
         function, index = piece.get("function") or {}, piece.get("index")
-        call = next((c for c in reversed(self._calls) if index in (None, c["index"])), None)
+        call = self._calls[-1] if index is None and self._calls else self._by_index.get(index)
         # Some servers give every call the same index, or none. A new id then marks a new call.
         # Where ids are blank too, a name that comes after complete arguments marks one.
         if call and streamed and function.get("name") and call["name"]:
@@ -90,13 +107,13 @@ class ChatReply(Reader):
                 piece["id"] == call["id"] if piece.get("id") else not _has_whole_arguments(call)
             )
         if call is None or not streamed:
-            call = {"index": index, "id": "", "name": "", "arguments": "", "fields": {}}
+            call = self._by_index[index] = {"id": "", "name": "", "arguments": [], "fields": {}}
             self._calls.append(call)
         call["id"] = call["id"] or str(piece.get("id") or "")
         call["name"] = call["name"] or str(function.get("name") or "")
         if (arguments := function.get("arguments")) is not None:
             text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-            call["arguments"] += text
+            call["arguments"].append(text)
             self.written.add(text)
         call["fields"] |= {name: piece[name] for name in _UNSPLIT_FIELDS if piece.get(name)}
 
@@ -108,8 +125,12 @@ class ChatReply(Reader):
             details.append(dict(detail))
             return
         for key, value in detail.items():
-            if value:
-                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+            if value and key in ("text", "summary"):
+                if not isinstance(last.get(key), _Pieces):
+                    last[key] = _Pieces([last.get(key) or ""])
+                last[key].append(value)
+            elif value:
+                last[key] = value
 
     def reply(self) -> Reply:
         refusal = "".join(self._refusal)
@@ -120,17 +141,26 @@ class ChatReply(Reader):
             # sent back to this server unchanged.
             odd = {"id": call["id"]} if call["id"] and not is_portable_id(call["id"]) else {}
             own = {self.vendor: call["fields"] | odd} if call["fields"] or odd else None
-            arguments = arguments_of(call["arguments"], stop)
+            arguments = arguments_of("".join(call["arguments"]), stop)
             calls.append(ToolCall(call["id"], call["name"], arguments, vendor=own))
-        vendor = {self.vendor: self._fields} if self._fields else None
+        fields = _joined(self._fields)
+        if details := fields.get("reasoning_details"):
+            fields["reasoning_details"] = list(map(_joined, details))
+        vendor = {self.vendor: fields} if fields else None
         return Reply("".join(self._text), calls, None, stop, vendor=vendor, refusal=refusal)
 
     def reported(self) -> Usage:
         return openai_usage(self.counts, "prompt_tokens", "completion_tokens")
 
 
+def _has_ended(choice: dict[str, Any]) -> object:
+    return choice.get("finish_reason") or choice.get("native_finish_reason")
+
+
 def _has_whole_arguments(call: dict[str, Any]) -> bool:
-    return bool(call["arguments"]) and isinstance(decode_arguments(call["arguments"]), dict)
+    last = next((piece for piece in reversed(call["arguments"]) if piece.strip()), "")
+    may_be_whole = last.rstrip().endswith(("}", "null"))
+    return may_be_whole and isinstance(decode_arguments("".join(call["arguments"])), dict)
 
 
 def _reasoning(delta: dict[str, Any]) -> str:

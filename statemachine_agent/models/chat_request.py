@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,23 +13,46 @@ from statemachine_agent.core.values.image import Image
 from statemachine_agent.core.values.message import Message, ToolCall
 from statemachine_agent.core.values.model import Request, ToolSchema
 
+from .kept import converted
 from .portable import EMPTY, own, portable
-from .schemas import portable_schema
+from .schemas import parameters_of
 from .servers import Server
+
+
+class Items:
+    """A history as the flat list that both of OpenAI's APIs take."""
+
+    def __init__(
+        self, vendor: str, convert: Callable[[list[Message]], Iterable[Any]], id_pattern: str = ""
+    ) -> None:
+        self._vendor, self._convert, self._id_pattern = vendor, convert, id_pattern
+        self.items: list[Any] = []
+        self._taken: set[str] = set()
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        repaired = portable(messages, self._vendor, self._taken, not self.items, self._id_pattern)
+        self.items += self._convert(repaired)
+
+    def copy(self) -> Items:
+        twin = copy.copy(self)
+        vars(twin).update(items=list(self.items), _taken=set(self._taken))
+        return twin
 
 
 def chat_body(request: Request, vendor: str, server: Server) -> dict[str, Any]:
     system = [{"role": "system", "content": request.system}] if request.system else []
-    history = portable(request.messages, vendor, server.id_pattern)
+    convert = partial(_messages, vendor=vendor, server=server)
+    new = partial(Items, vendor, convert, server.id_pattern)
+    history = converted(request.messages, (vendor, server), new)
     return {
-        "messages": [*system, *_messages(history, vendor, server)],
+        "messages": [*system, *history.items],
         "tools": [{"type": "function", "function": function(each)} for each in request.tools],
     }
 
 
 def function(tool: ToolSchema) -> dict[str, Any]:
     """Describe a tool in the form that both of OpenAI's APIs take."""
-    parameters = portable_schema(tool.parameters)
+    parameters = parameters_of(tool)
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
 
 

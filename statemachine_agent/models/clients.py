@@ -46,6 +46,8 @@ class Clients:
         self._by_loop = PerProcess[dict[asyncio.AbstractEventLoop, tuple[Any, object]]](dict)
         base, kind = self.first.base_url, type(self.first).__name__
         self.url = f"{base.scheme}://{base.netloc.decode()}{base.path}"
+        self.reads_bodies = kind not in ("AsyncOpenAI", "AsyncAnthropic")
+        """Whether the client needs a body as a dict, as a cloud's does to route it."""
         self.provider = next((name for word, name in _CLOUDS.items() if word in kind), "")
 
     async def get(self) -> Any:

@@ -15,6 +15,8 @@ from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from statemachine_agent.core.limits.meter import current_meter
 from statemachine_agent.core.secrets import without_secrets
 from statemachine_agent.core.values.model import ModelError, Reply, Usage
@@ -22,6 +24,7 @@ from statemachine_agent.core.values.model import ModelError, Reply, Usage
 from . import failures
 from .clients import Clients
 from .reader import Reader
+from .server_events import ServerEvents
 
 _LONGEST_ERROR = 500
 LARGEST_RESPONSE = 64_000_000
@@ -53,29 +56,24 @@ class Connection:
             if not _is_stream(response):
                 reader.add_whole(await _whole_body(response, reader))
                 return reader.finish()
-            events, room = (
-                await self._events(response),
-                LARGEST_RESPONSE + _BYTES_A_TOKEN * reader.cap,
-            )
+            chunks, events = await self._chunks(response), ServerEvents()
+            room = LARGEST_RESPONSE + _BYTES_A_TOKEN * reader.cap
             try:
-                async for kind, data in events:
-                    if (room := room - len(data)) < 0:
+                async for chunk in chunks:
+                    if (room := room - len(chunk)) < 0:
                         raise _too_large(reader)
-                    if (text := reader.add_event(kind, data)) and on_text:
-                        await on_text(text)
-                    if reader.ended:
-                        break
-                    if reader.must_be_cut:
-                        return reader.cut_off()
-            except httpx2.SSEError:
-                raise _too_large(reader) from None
+                    for kind, data in events.add(chunk):
+                        if (text := reader.add_event(kind, data)) and on_text:
+                            await on_text(text)
+                        if reader.ended:
+                            return reader.finish()
+                        if reader.must_be_cut:
+                            return reader.cut_off()
             finally:
                 if not reader.ended:
                     await response.aclose()
-                await _drain(events)
+                await _drain(chunks)
             return reader.finish()
-
-        import httpx2
 
         if meter := current_meter.get():
             meter.source = reader
@@ -132,7 +130,12 @@ class Connection:
         sdk, client = self._clients.sdk, await self._clients.get()
         any_sdk_error, options = sdk.APIError.__base__, dict(self._settings)
         try:
-            send = client.get if body is None else partial(client.post, body=_encodable(body))
+            if body is None:
+                send = client.get
+            elif self._clients.reads_bodies:
+                send = partial(client.post, body=json.loads(_encoded(body)))
+            else:
+                send = partial(client.post, content=_encoded(body))
             response = await send(path, cast_to=httpx2.Response, options=options, stream=True)
             try:
                 return await read(response)
@@ -163,15 +166,15 @@ class Connection:
             overflow=failure.overflow,
         )
 
-    async def _events(self, response: Any) -> AsyncIterator[tuple[str, str]]:
-        """Return the kind and data of each event, from server-sent events or Bedrock's frames."""
-        import httpx2
-
-        if "amazon" not in response.headers["content-type"]:
-            return ((e.event, e.data) async for e in httpx2.EventSource(response, LARGEST_RESPONSE))
-        client = await self._clients.get()
-        frames = self._clients.sdk.AsyncStream(cast_to=object, response=response, client=client)
-        return (("", json.dumps(each)) async for each in frames)
+    async def _chunks(self, response: Any) -> AsyncIterator[bytes]:
+        """The bytes of a stream of server-sent events. Bedrock's frames are made into such."""
+        if "amazon" in response.headers["content-type"]:
+            client = await self._clients.get()
+            frames = self._clients.sdk.AsyncStream(cast_to=object, response=response, client=client)
+            return (b"data: %s\n\n" % json.dumps(each).encode() async for each in frames)
+        is_plain = "content-encoding" not in response.headers and not response.is_stream_consumed
+        chunks: AsyncIterator[bytes] = response.aiter_raw() if is_plain else response.aiter_bytes()
+        return chunks
 
 
 async def _whole_body(response: Any, reader: Reader) -> bytes:
@@ -211,10 +214,13 @@ async def _drain(events: AsyncIterator[object]) -> None:
                 pass
 
 
-def _encodable(body: object) -> object:
-    """Return `body` with lone surrogates, NaN and infinities replaced, as vendors refuse them."""
-    text = json.dumps(body, ensure_ascii=False, default=str)
-    return json.loads(text.encode(errors="replace"), parse_constant=str)
+def _encoded(body: object) -> bytes:
+    """The body as JSON. Lone surrogates, NaN and infinities are replaced: vendors refuse them."""
+    try:
+        return msgspec.json.encode(body, enc_hook=str)
+    except (UnicodeError, TypeError):
+        text = json.dumps(body, ensure_ascii=False, default=str).encode(errors="replace")
+        return msgspec.json.encode(json.loads(text))
 
 
 def _secrets(client: Any, settings: Mapping[str, Any]) -> Iterator[object]:

@@ -27,20 +27,21 @@ def own(value: Message | ToolCall, vendor: str) -> dict[str, Any]:
     return fields
 
 
-def portable(messages: Iterable[Message], vendor: str, id_pattern: str = "") -> list[Message]:
-    """Return the history, repaired so that any vendor accepts it.
+def portable(
+    messages: Iterable[Message], vendor: str, taken: set[str], is_start: bool, id_pattern: str = ""
+) -> list[Message]:
+    """Return a part of a history, repaired so that any vendor accepts it.
 
-    It does not start or end with a reply, unless the server paused that last reply. No user's
-    message or result is empty. Each call has a valid name and a unique id, and is followed by its
-    result.
+    A history does not start or end with a reply, unless the server paused that last reply. No
+    user's message or result is empty. Each call has a valid name, and is followed by its result.
+    Its id is not among those `taken` by the parts before, and is added to them.
     """
     result: list[Message] = []
-    taken: set[str] = set()
     for message, results in _with_results(messages):
         if message.role != "assistant":
             result.append(_never_empty(message))
             continue
-        if _needs_prompt(result, vendor):
+        if (result or is_start) and _needs_prompt(result, vendor):
             result.append(_GO_ON)
         calls = [_call(call, taken, vendor, id_pattern) for call in message.tool_calls]
         same = all(new is old for new, old in zip(calls, message.tool_calls, strict=True))
@@ -59,18 +60,17 @@ def _with_results(messages: Iterable[Message]) -> Iterator[tuple[Message, list[M
     meaning.
     """
     entries: list[tuple[Message, list[Message | None]]] = []
-    calls: tuple[ToolCall, ...] = ()
+    unanswered: dict[str | None, list[int]] = {}
     results: list[Message | None] = []
     for message in messages:
         if message.role == "assistant":
-            calls, results = message.tool_calls, [None] * len(message.tool_calls)
+            unanswered, results = {}, [None] * len(message.tool_calls)
+            for place, call in enumerate(message.tool_calls):
+                unanswered.setdefault(call.id, []).append(place)
         if message.role != "tool":
             entries.append((message, results))
-            continue
-        for place, call in enumerate(calls):
-            if results[place] is None and call.id == message.tool_call_id:
-                results[place] = message
-                break
+        elif places := unanswered.get(message.tool_call_id):
+            results[places.pop(0)] = message
         else:
             text = f"The result of an earlier call: {message.content}"
             entries.append((Message("user", text, images=message.images), []))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import attrs
+import msgspec
 
 from statemachine_agent.core.limits.estimate import estimate_reply
 from statemachine_agent.core.limits.meter import Written
@@ -17,6 +18,7 @@ from . import failures
 from .markup import Prose, unmarked
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError, OverflowError)
+_decode = msgspec.json.Decoder().decode
 
 
 class Reader:
@@ -59,7 +61,8 @@ class Reader:
     @property
     def must_be_cut(self) -> bool:
         """Whether the server is still writing well past the cap, and so has ignored it."""
-        return self.written.least_tokens > 1.1 * self.cap + 16 and not self.complete
+        written, most = self.written, 1.1 * self.cap + 16
+        return written.characters > most and written.least_tokens > most and not self.complete
 
     def whole(self, body: dict[str, Any]) -> None:
         """Take in the body of a response that was not streamed."""
@@ -77,31 +80,40 @@ class Reader:
         """Return the usage that the server has reported so far."""
         raise NotImplementedError
 
+    def end(self) -> None:
+        """Take in the stream's end marker."""
+        self.ended = True
+
     def add_whole(self, data: bytes) -> None:
         self._add(self.whole, data, failed=False)
         self.complete = True
 
-    def add_event(self, kind: str, data: str) -> str:
+    def add_event(self, kind: bytes, data: bytes) -> str:
         """Take in one raw event of a stream, and return any new text in it."""
         self.is_streamed = True
-        if data.strip() == "[DONE]":
-            self.ended = True
-        elif data.strip() and kind != "ping":
-            text = self._add(self.event, data, failed=kind == "error")
+        if (data := data.strip()) == b"[DONE]":
+            self.end()
+        elif data and kind != b"ping":
+            text = self._add(self.event, data, failed=kind == b"error")
             return self.prose.add(text) if text and self.prose else text
         return ""
 
-    def _add(self, take: Callable[[Any], str | None], data: str | bytes, failed: bool) -> str:
+    def _add(self, take: Callable[[Any], str | None], data: bytes, failed: bool) -> str:
         """Parse `data` and pass it to `take`. Raise `ModelError` if it is an error or malformed."""
         try:
-            fields = json.loads(data)
-            self.add_counts(fields.get("usage"))
-            self.tier = str(fields.get("service_tier") or self.tier)
+            try:
+                fields = _decode(data)
+            except ValueError:  # The standard decoder is slower, and reads lone surrogates and NaN.
+                fields = json.loads(data.decode("utf-8-sig", "replace"))
+            if usage := fields.get("usage"):
+                self.add_counts(usage)
+            if tier := fields.get("service_tier"):
+                self.tier = str(tier)
             if failed or fields.get("error") or fields.get("type") == "error":
                 raise failures.from_body(fields.get("error") or fields)
             return "" + (take(fields) or "")
         except _MALFORMED:
-            start = data[:2000] if isinstance(data, str) else data[:2000].decode(errors="replace")
+            start = data[:2000].decode(errors="replace")
             raise ModelError(f"the response is not in the {self.format} format: {start}") from None
 
     def add_counts(self, counts: dict[str, Any] | None) -> None:

@@ -4,32 +4,40 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from statemachine_agent.core.values.message import Message, ToolCall
 from statemachine_agent.core.values.model import Request
 
-from .chat_request import function, result_text
+from .chat_request import Items, function, result_text
+from .kept import converted
 from .layout import Block, fill
-from .portable import EMPTY, own, portable
+from .portable import EMPTY, own
 
 
 def responses_body(request: Request, vendor: str) -> dict[str, Any]:
-    items: list[Block] = []
-    for message in portable(request.messages, vendor):
-        if message.role == "assistant":
-            items += _assistant(message, vendor)
-        elif message.role == "user":
-            items.append({"role": "user", "content": _content(message.content, message)})
-        else:
-            output = _content(result_text(message), message)
-            items.append(
-                {"type": "function_call_output", "call_id": message.tool_call_id, "output": output}
-            )
+    new = partial(Items, vendor, partial(_input, vendor=vendor))
+    items = converted(request.messages, vendor, new).items
     # Strict mode refuses optional parameters, and calls are validated here in any case.
     tools = [{"type": "function", **function(each), "strict": False} for each in request.tools]
     system = {"instructions": request.system} if request.system else {}
     return {**system, "input": items, "tools": tools}
+
+
+def _input(messages: list[Message], vendor: str) -> Iterator[Block]:
+    for message in messages:
+        if message.role == "assistant":
+            yield from _assistant(message, vendor)
+        elif message.role == "user":
+            yield {"role": "user", "content": _content(message.content, message)}
+        else:
+            output = _content(result_text(message), message)
+            yield {
+                "type": "function_call_output",
+                "call_id": message.tool_call_id,
+                "output": output,
+            }
 
 
 def _content(text: str, message: Message) -> str | list[Block]:

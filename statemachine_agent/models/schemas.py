@@ -5,9 +5,12 @@ Calls are still validated against the original schema.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
+
+from statemachine_agent.core.values.model import ToolSchema
 
 Schema = dict[str, Any]
 
@@ -16,6 +19,18 @@ _MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _PARTS = ("allOf", *_CHOICES, "items", "prefixItems", "additionalProperties", "not")
 _MOST_INLINED = 500
 """References to references can multiply a schema's size, so only so many are written out."""
+
+
+_kept: dict[int, Schema] = {}
+"""The portable schema of each living tool, by the id of its `ToolSchema`."""
+
+
+def parameters_of(tool: ToolSchema) -> Schema:
+    """`portable_schema`, kept for as long as the tool is. Nobody may change what it returns."""
+    if (schema := _kept.get(id(tool))) is None:
+        schema = _kept[id(tool)] = portable_schema(tool.parameters)
+        weakref.finalize(tool, _kept.pop, id(tool), None)
+    return schema
 
 
 def portable_schema(schema: Schema) -> Schema:

@@ -12,12 +12,24 @@ from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.secrets import store_secrets, without_secrets
 
 from .errors import StoreError, busy
+from .listing import Head
 from .postgres_pool import lock_key, shared_pool
-from .rows import VERSION, Entry
+from .rows import SUB_RUN, VERSION, Entry
 from .store import Store
 
 T = TypeVar("T")
 
+# An index on the time in `head` would make every update of any field rewrite the index too.
+_HEADS = "CREATE INDEX heads ON statemachine_agent.fields (record) WHERE name = 'head';"
+_NEWEST = """
+    SELECT saved, record, value,
+        (SELECT value FROM statemachine_agent.fields WHERE record = page.record AND name = 'about')
+    FROM (
+        SELECT * FROM (
+            SELECT record, value, rtrim(split_part(value, '"saved":', 2), '}')::float8 AS saved
+            FROM statemachine_agent.fields WHERE name = 'head' AND record NOT LIKE %s) AS heads
+        WHERE (saved, record) < (%s, %s) ORDER BY saved DESC, record DESC LIMIT %s) AS page
+"""
 _CREATE = f"""
     CREATE TABLE statemachine_agent.fields (
         record text, name text, value text NOT NULL, format integer NOT NULL,
@@ -26,12 +38,14 @@ _CREATE = f"""
         record text, log text, position integer, value text NOT NULL,
         PRIMARY KEY (record, log, position));
     CREATE TABLE statemachine_agent.format AS SELECT {VERSION} AS version;
+    {_HEADS}
 """
 # A release that knows only version 1 leaves the new column out, so its next write is refused whole.
 _FROM_VERSION_1 = f"""
     ALTER TABLE statemachine_agent.fields ADD COLUMN format integer NOT NULL DEFAULT 1;
     ALTER TABLE statemachine_agent.fields ALTER COLUMN format DROP DEFAULT;
     UPDATE statemachine_agent.format SET version = {VERSION};
+    {_HEADS}
 """
 _WRITE = f"""
     WITH added AS (
@@ -153,6 +167,9 @@ class PostgresStore(Store):
     def find(self, field: str) -> dict[str, str]:
         query = "SELECT record, value FROM statemachine_agent.fields WHERE name = %s"
         return dict(self._rows("", query, field))
+
+    def _newest(self, last: tuple[float, str], most: int) -> list[Head]:
+        return self._rows("", _NEWEST, f"{SUB_RUN}%", *last, most)
 
     def _rows(self, record: str, query: str, *values: object) -> list[Any]:
         return list(self._run(record, lambda db: db.execute(query, values).fetchall()))

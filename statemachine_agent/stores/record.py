@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any
 
 from msgspec import structs
@@ -69,7 +70,7 @@ class Record:
         """The sub-agents' runs of the open calls, by the names of their records."""
         return {
             rows.sub_run_record(self.name, len(run.messages) - 1, slot.call.id, each.id): each
-            for slot in run.batch
+            for slot in filter(attrgetter("runs"), run.batch)
             for each in slot.runs or ()
         }
 

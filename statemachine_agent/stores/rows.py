@@ -16,6 +16,7 @@ import msgspec
 from statemachine_agent import Agent, Message, Run
 from statemachine_agent.core.values import saved
 from statemachine_agent.core.values.checkpoints import thinned
+from statemachine_agent.core.values.places import changed_places
 from statemachine_agent.core.values.saved import Follow, Refer
 
 VERSION = 2
@@ -71,9 +72,8 @@ def changed_fields(
     for name in _APART:
         if before is None or getattr(run, name) is not getattr(before, name):
             yield name, encode(getattr(run, name))
-    for place, slot in enumerate(run.batch):
-        if before is None or place >= len(before.batch) or before.batch[place] is not slot:
-            yield f"batch.{place}", encode(slot, refer)
+    for place in changed_places(run.batch, before.batch if before else ()):
+        yield f"batch.{place}", encode(run.batch[place], refer)
     if before is not None and run.request is before.request:
         return
     request, old = run.request, before and before.request

@@ -29,6 +29,7 @@ from .store import Store
 
 _PULSE = 2.0
 """Seconds between saves while a run waits, and so the most elapsed time that a crash can lose."""
+_SAVED_AT = (ModelCallStarted, Transitioned, CallAdmitted, ToolCallEnded)
 
 
 class Save(Middleware):
@@ -51,14 +52,15 @@ class Save(Middleware):
         self.store = open_store(store)
 
     @asynccontextmanager
-    async def attend(self, step: Step) -> AsyncIterator[Callable[[Event], Awaitable[None]]]:
+    async def attend(self, step: Step) -> AsyncIterator[Callable[[Event], object]]:
         journal, numbers = Journal(self.store), count(1)
 
-        async def observe(event: Event) -> None:
+        def observe(event: Event) -> Awaitable[None] | None:
             if _needs_saving(event, is_own=event.run.id == run_id):
                 run, number = step.snapshot(), next(numbers)
                 if not journal.save(run, number, wait=False):
-                    await _on_a_thread(journal.save, run, number)
+                    return _on_a_thread(journal.save, run, number)
+            return None
 
         async def pulse() -> None:
             while True:
@@ -89,8 +91,9 @@ def _needs_saving(event: Event, is_own: bool) -> bool:
     # A turn's reply needs no save of its own, because its transition is about to be saved.
     if isinstance(event, ModelCallEnded):
         return not (is_own and event.reply and event.agent.program.counts_turn(event.run))
-    about_a_call = ToolCallStarted | CallAdmitted | ToolCallEnded
-    return isinstance(event, ModelCallStarted | Transitioned | about_a_call)
+    if isinstance(event, ToolCallStarted):  # Under a policy, a call starts as it is admitted.
+        return not (is_own and event.agent.program.judging)
+    return isinstance(event, _SAVED_AT)
 
 
 def saving(agent: Agent, store: Store) -> Agent:

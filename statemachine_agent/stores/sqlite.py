@@ -11,10 +11,19 @@ from functools import partial
 from statemachine_agent.core.concurrency.forks import PerProcess
 
 from .errors import StoreError, busy
-from .rows import VERSION, Entry
+from .listing import Head
+from .rows import SUB_RUN, VERSION, Entry
 from .sqlite_file import shared_file
-from .sqlite_format import BadFile
+from .sqlite_format import SAVED, BadFile
 from .store import Store
+
+_NEWEST = f"""
+    SELECT {SAVED}, record, value,
+        (SELECT value FROM fields WHERE record = head.record AND name = 'about')
+    FROM fields AS head
+    WHERE name = 'head' AND {SAVED} <= ?1 AND ({SAVED} < ?1 OR record < ?2) AND record NOT GLOB ?3
+    ORDER BY {SAVED} DESC, record DESC LIMIT ?4
+"""
 
 
 class SQLiteStore(Store):
@@ -107,6 +116,10 @@ class SQLiteStore(Store):
     def find(self, field: str) -> dict[str, str]:
         with self._connected() as db:
             return dict(db.execute("SELECT record, value FROM fields WHERE name = ?", [field]))
+
+    def _newest(self, last: tuple[float, str], most: int) -> list[Head]:
+        with self._connected() as db:
+            return db.execute(_NEWEST, [*last, f"{SUB_RUN}*", most]).fetchall()
 
     @contextmanager
     def _connected(self, to_write: bool = False) -> Iterator[sqlite3.Connection]:

@@ -12,6 +12,10 @@ APPLICATION_ID = 0x534D4147  # "SMAG"
 OLDEST_SQLITE = (3, 16)
 _CHECKED_BYTES = 50_000_000
 
+SAVED = """CAST(substr(value, instr(value, '"saved":') + 8) AS REAL)"""
+"""The time in a run's `head`. Not every build of SQLite has the functions for JSON."""
+_BY_TIME = f"CREATE INDEX heads_by_time ON fields ({SAVED}, record) WHERE name = 'head'"
+
 _CREATE = [
     """CREATE TABLE fields (
         record TEXT, name TEXT, value TEXT NOT NULL, format INTEGER NOT NULL,
@@ -19,10 +23,11 @@ _CREATE = [
     """CREATE TABLE entries (
         record TEXT, log TEXT, position INTEGER, value TEXT NOT NULL,
         PRIMARY KEY (record, log, position))""",
+    _BY_TIME,
     f"PRAGMA application_id = {APPLICATION_ID}",
 ]
 # A release that knows only version 1 writes three columns, so its next write is refused whole.
-_FROM_VERSION_1 = ["ALTER TABLE fields ADD COLUMN format INTEGER NOT NULL DEFAULT 1"]
+_FROM_VERSION_1 = ["ALTER TABLE fields ADD COLUMN format INTEGER NOT NULL DEFAULT 1", _BY_TIME]
 _IDENTITY = """
     SELECT (SELECT * FROM pragma_application_id), (SELECT * FROM pragma_user_version),
         (SELECT count(*) FROM sqlite_master)

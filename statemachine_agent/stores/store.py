@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
+from itertools import islice, takewhile
 from typing import Any
 
 from statemachine_agent import Run
+from statemachine_agent.core.settings import check_amount
 
 from . import deleting, rows
 from .errors import lacks
+from .listing import Head, summaries
 from .reading import load_since, reading
 
 
@@ -150,23 +155,47 @@ class Store(ABC):
         """
         return load_since(self, run_id, None)
 
-    def runs(self) -> list[dict[str, Any]]:
+    def runs(
+        self,
+        limit: int | None = None,
+        offset: int = 0,
+        *,
+        state: str | None = None,
+        reason: str | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
+    ) -> list[dict[str, Any]]:
         """List the runs, the most recently saved first.
+
+        Args:
+            limit: The most to list. The built-in stores then read little more than those.
+            offset: How many to skip first.
+            state: List only those in this state, such as "paused".
+            reason: List only those that halted for this reason.
+            since: List only those last saved at this moment or later. Without a zone, it is local.
+            before: List only those last saved before this moment.
 
         Returns:
             A dict for each run, with `id`, `goal`, `state`, `reason`, `turns`, `tokens`, `elapsed`,
             `conversation`, and the Unix times `started` and `saved`.
         """
-        heads, about = self.find("head"), self.find("about")
-        summaries = []
+        check_amount("limit", limit or 0, whole=True)
+        check_amount("offset", offset, whole=True)
+        every = summaries(self, self._newest, before.timestamp() if before else math.inf)
+        if since:
+            every = takewhile(lambda each: each["saved"] >= since.timestamp(), every)
+        wanted = (e for e in every if state in (None, e["state"]) and reason in (None, e["reason"]))
+        return list(islice(wanted, offset, None if limit is None else offset + limit))
+
+    def _newest(self, last: tuple[float, str], most: int) -> list[Head]:
+        """A page of `listing.summaries`. A store that cannot sort gives all the rest as one."""
+        heads, about, found = self.find("head"), self.find("about"), []
         for run_id, head in heads.items():
-            if run_id not in about and run_id.startswith(rows.SUB_RUN):
-                continue
-            if run_id not in about and not self.fields(run_id):
-                continue  # It was deleted between the two queries.
-            with reading(self, run_id):
-                summaries.append(rows.summary(run_id, head, about[run_id]))
-        return sorted(summaries, key=lambda summary: summary["saved"], reverse=True)
+            # Without `about`, it is a sub-agent's, or was deleted between the two queries.
+            if run_id in about or (not run_id.startswith(rows.SUB_RUN) and self.fields(run_id)):
+                with reading(self, run_id):
+                    found.append((float(json.loads(head)["saved"]), run_id, head, about[run_id]))
+        return sorted((each for each in found if each[:2] < last), reverse=True)
 
     def delete(self, run_id: str) -> None:
         """Delete one run that is part of no conversation. For those, see `Conversation.delete`.

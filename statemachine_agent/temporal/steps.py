@@ -1,4 +1,4 @@
-"""The activity: load a run, fire one transition, and say where it is now."""
+"""The activity: load a run, take it one step on, and say where it is now."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 from statemachine_agent import Agent, Run
 from statemachine_agent.core.concurrency.tasks import spawn
 from statemachine_agent.core.concurrency.threads import call
+from statemachine_agent.core.values.run import RESTING
 from statemachine_agent.stores import Store, StoreError
 from statemachine_agent.stores.reading import load_since
 from statemachine_agent.stores.save import saving
@@ -20,6 +21,7 @@ from statemachine_agent.stores.save import saving
 from .workflow import STEP, Position
 
 _BEAT = 1.0
+_MOST_TRANSITIONS = 4
 
 
 class Steps:
@@ -64,8 +66,7 @@ class Steps:
             run = run.replace(state=self._agent.program.first_state)  # The client cannot know it.
         # If the run is past `at.version`, an earlier attempt saved this step but never reported it.
         if not run.finished and (len(run.path) == at.version or stop.is_set()):
-            advance = self._agent.arun if stop.is_set() else self._agent.astep
-            run = await advance(run, deps=self._deps, stop=stop)
+            run = await self._one_step(run, stop)
         if run.finished:
             await self._until_saved(run)
         else:
@@ -73,6 +74,27 @@ class Steps:
             if len(self._known) > self._remembered:
                 self._known.popitem(last=False)
         return Position(run.id, len(run.path), run.state)
+
+    async def _one_step(self, run: Run, stop: threading.Event) -> Run:
+        """Fire one transition that calls out, with the light ones before and after it.
+
+        Each is saved as ever. So if the worker dies among them, the next step goes on from there.
+        """
+        if stop.is_set():
+            return await self._agent.arun(run, deps=self._deps, stop=stop)
+        has_called_out = False
+        for _ in range(_MOST_TRANSITIONS):
+            has_called_out |= self._calls_out(run.state)
+            run = await self._agent.astep(run, deps=self._deps, stop=stop)
+            if run.state in RESTING or (has_called_out and self._calls_out(run.state)):
+                break
+        return run
+
+    def _calls_out(self, name: str) -> bool:
+        """Whether a state's work calls the model, tools or code of the user's."""
+        transition = self._agent.program.transitions.get(name)
+        state = transition and transition.state
+        return bool(state and (state.asks or state.runs_tools or state.work))
 
     async def _until_saved(self, run: Run) -> None:
         """A run that timed out did not wait for its last save, and a client is about to read it."""

@@ -4,9 +4,11 @@ import json
 import os
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from statemachine_agent import ModelError
+from statemachine_agent.models.server_events import ServerEvents
 
 from .apis import ANTHROPIC, CHAT, RESPONSES
 
@@ -48,3 +50,17 @@ def test_a_recorded_response(server, name):
     if expected["input_tokens"] is not None:
         total = expected.get("total_tokens", expected["input_tokens"] + expected["output_tokens"])
         assert (usage.input_tokens, usage.total_tokens) == (expected["input_tokens"], total)
+
+
+@pytest.mark.skipif(not EXPECTED, reason="the recordings are not here; set WIRE_RECORDINGS")
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name.endswith(".sse")] or ["none"])
+def test_a_stream_has_the_same_events_whole_and_a_byte_at_a_time(name, line_end):
+    data = line_end.join((FOLDER / name).read_bytes().splitlines()) + line_end
+    response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=data)
+    response.request = httpx2.Request("POST", "http://127.0.0.1")
+    expected = [each.data.strip() for each in httpx2.EventSource(response) if each.data]
+    for chunks in ([data], [data[place : place + 1] for place in range(len(data))]):
+        events = ServerEvents()
+        found = [data.strip().decode() for each in chunks for _, data in events.add(each) if data]
+        assert found == expected != []

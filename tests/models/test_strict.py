@@ -8,7 +8,7 @@ from random import Random
 
 from statemachine_agent import Agent, Message, Run, tool
 from statemachine_agent import middleware as m
-from statemachine_agent.models import anthropic_request, chat_request, responses_request
+from statemachine_agent.models import anthropic_request, chat_request
 
 from ..cast import add
 from .apis import PNG
@@ -82,8 +82,8 @@ def test_hostile_runs_get_no_400_and_reasoning_stays_with_its_vendor():
 
 
 def test_each_server_refuses_a_history_that_was_not_repaired(monkeypatch):
-    for module in (anthropic_request, chat_request, responses_request):
-        monkeypatch.setattr(module, "portable", lambda messages, *_: list(messages))
+    for module in (anthropic_request, chat_request):
+        monkeypatch.setattr(module, "portable", lambda messages, *_, **__: list(messages))
     assert all(server.refusals for server in after_conversations(15))
 
 

@@ -95,10 +95,10 @@ async def _send(step: Step, request: Request, reservation: Reservation, began: f
 def _metered(
     on_text: Callable[[str], Awaitable[None]], meter: Meter
 ) -> Callable[[str], Awaitable[None]]:
-    async def count_and_show(text: str) -> None:
+    def count_and_show(text: str) -> Awaitable[None]:
         if text:
             meter.text.append(text)
-        await on_text(text)
+        return on_text(text)
 
     return count_and_show
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
@@ -43,7 +43,7 @@ class Observers:
         """If nobody is, no event is even built, which saves a good part of a turn's cost."""
         if self.listening:
             self._outbox: deque[tuple[Observer, Event]] = deque()
-            self._lock = asyncio.Lock()
+            self._delivering: asyncio.Event | None = None
 
     async def open(self, step: Step) -> None:
         """Enter each middleware's `attend`. The observers that those give are told first."""
@@ -67,7 +67,8 @@ class Observers:
             self._messages_posted = len(run.messages)
 
     def _enqueue(self, event: Event) -> None:
-        self._outbox.extend((observer, event) for observer in self._own)
+        for observer in self._own:
+            self._outbox.append((observer, event))
         if self._parent and self._parent.listening:
             self._parent._enqueue(event)
 
@@ -75,18 +76,28 @@ class Observers:
         """Empty the outbox. Once an observer has raised, so does this, for every caller."""
         if not self.listening:
             return
-        async with self._lock:
-            while self._outbox and self._failure is None:
-                observer, event = self._outbox.popleft()
-                try:
-                    if isawaitable(pending := observer(event)):
-                        await pending
-                except Exception as error:
-                    self._failure = error
-            if self._failure is not None:
-                raise self._failure
+        while self._delivering is not None:
+            await self._delivering.wait()
+        while self._outbox and self._failure is None:
+            observer, event = self._outbox.popleft()
+            try:
+                if (pending := observer(event)) is not None and isawaitable(pending):
+                    await self._alone(pending)
+            except Exception as error:
+                self._failure = error
+        if self._failure is not None:
+            raise self._failure
         if self._parent:
             await self._parent.deliver()
+
+    async def _alone(self, pending: Awaitable[object]) -> None:
+        """Wait for an async observer, and keep other tasks from delivering in the meantime."""
+        self._delivering = ended = asyncio.Event()
+        try:
+            await pending
+        finally:
+            self._delivering = None
+            ended.set()
 
     def withdraw(self, observer: Observer) -> list[Event]:
         """Take out the events that this observer has yet to get."""

@@ -12,8 +12,11 @@ from ..values.batch import Closed, Slot, next_pending_id, summarize_batch
 from ..values.errors import ToolError
 from ..values.message import Message, ToolCall
 from ..values.model import Request
+from ..values.places import Batch, place_of, with_slots
 from ..values.run import Run
 from ..values.story import Status
+
+_MANY, _BATCHES_KEPT = 8, 16
 
 
 class ToolCalls:
@@ -23,6 +26,10 @@ class ToolCalls:
         self._announced: dict[str, Slot] = {}
         self._slots: dict[str, Slot] = {}
         self._outputs: dict[str, tuple[str, Status]] = {}
+        self._changed: list[str] = []
+        """The id of each call whose slot has changed, each time that it did."""
+        self._merged: dict[int, tuple[Batch, Batch, int]] = {}
+        """Lately seen batches by their ids, each with what so many of those changes made of it."""
         self.any_begun = False
         """Whether any call has been entered or has ended in this transition."""
 
@@ -37,22 +44,21 @@ class ToolCalls:
     def enter(self, call: ToolCall) -> None:
         """Note that the tool is being entered. `call` has the arguments that it really gets."""
         before = self._announced.get(call.id) or Slot(call)
-        self._slots[call.id] = _started(before, before.call if before.runs else call)
+        self._set(call.id, _started(before, before.call if before.runs else call))
         self._outputs.pop(call.id, None)
-        self.any_begun = True
 
     def amend(self, call_id: str, **changes: Any) -> None:
         """Change the slot of a call that is on its way through `wrap_tool`."""
-        for slots in (self._announced, self._slots):
-            if call_id in slots:
-                slots[call_id] = structs.replace(slots[call_id], **changes)
+        if call_id in self._announced:
+            self._announced[call_id] = structs.replace(self._announced[call_id], **changes)
+        if call_id in self._slots:
+            self._set(call_id, structs.replace(self._slots[call_id], **changes))
 
     def hold(self, call: ToolCall) -> None:
         """Make an announced call wait for a decision, with the arguments that it now has."""
         before = self._announced[call.id]
         pending_id = next_pending_id(before)
-        self._slots[call.id] = Slot(call, pending=True, pending_id=pending_id, judged=before.judged)
-        self.any_begun = True
+        self._set(call.id, Slot(call, pending=True, pending_id=pending_id, judged=before.judged))
 
     def status_of(self, call_id: str) -> Status:
         """How the tool of a call that was entered has ended."""
@@ -65,8 +71,7 @@ class ToolCalls:
     def end(self, before: Slot, result: Message) -> None:
         slot = self._slots.get(call_id := before.call.id, before)
         _, status = self._outputs.get(call_id) or ("", "unknown" if slot.started else "not_run")
-        self._slots[call_id] = structs.replace(slot, result=result, allowed=None, status=status)
-        self.any_begun = True
+        self._set(call_id, structs.replace(slot, result=result, allowed=None, status=status))
 
     def seconds_before_pause(self, call: ToolCall) -> float:
         """How long the call's sub-agent has worked already, if it is one that goes on."""
@@ -82,26 +87,45 @@ class ToolCalls:
 
     def with_results(self, run: Run) -> Run:
         """`run` with the calls that have started or ended. A result that it has already stays."""
+        if len(run.batch) > _MANY:
+            batch = self._caught_up(run.batch)
+            return run if batch is run.batch else run.replace(batch=batch)
         slots = self._slots
         for slot in run.batch:
             if slot.result is None and slots.get(slot.call.id, slot) is not slot:
-                batch = [
-                    each if each.result else slots.get(each.call.id, each) for each in run.batch
-                ]
-                return run.replace(batch=tuple(batch))
+                merged = [e if e.result else slots.get(e.call.id, e) for e in run.batch]
+                return run.replace(batch=tuple(merged))
         return run
+
+    def _caught_up(self, given: Batch) -> Batch:
+        """`with_results` for a large batch, which looks only at what has changed since."""
+        _, batch, seen = self._merged.pop(id(given), (given, given, 0))
+        places = {place_of(batch, call_id): call_id for call_id in self._changed[seen:]}
+        news = {
+            place: self._slots[call_id]
+            for place, call_id in places.items()
+            if place is not None and given[place].result is None
+            if batch[place] is not self._slots[call_id]
+        }
+        batch = with_slots(batch, news) if news else batch
+        for each in (batch, given):
+            self._merged[id(each)] = each, batch, len(self._changed)
+        while len(self._merged) > _BATCHES_KEPT:
+            del self._merged[next(iter(self._merged))]
+        return batch
 
     def with_announced_as_started(self, run: Run) -> Run:
         """`run` as a store should keep it: after a crash, an announced call may have run."""
-        if not (announced := self._announced):
-            return run
-        batch = [
-            _started(announced[slot.call.id], announced[slot.call.id].call)
-            if slot.is_open and slot.call.id in announced
-            else slot
-            for slot in run.batch
-        ]
-        return run.replace(batch=tuple(batch))
+        started = {
+            place: _started(slot, slot.call)
+            for call_id, slot in self._announced.items()
+            if (place := place_of(run.batch, call_id)) is not None and run.batch[place].is_open
+        }
+        return run.replace(batch=with_slots(run.batch, started)) if started else run
+
+    def _set(self, call_id: str, slot: Slot) -> None:
+        self._slots[call_id], self.any_begun = slot, True
+        self._changed.append(call_id)
 
     def summarize(self, batch: Iterable[Slot], asked: Iterable[ToolCall]) -> Closed:
         return summarize_batch(batch, asked, self._outputs)
@@ -109,6 +133,7 @@ class ToolCalls:
     def end_transition(self) -> None:
         if self.any_begun:
             self._slots, self._outputs, self.any_begun = {}, {}, False
+            self._changed, self._merged = [], {}
 
 
 def _started(slot: Slot, call: ToolCall) -> Slot:

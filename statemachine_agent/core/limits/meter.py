@@ -21,7 +21,7 @@ class Written:
 
     def __init__(self) -> None:
         self.pieces = 0
-        self._words = self._characters = 0
+        self._words = self.characters = 0
         self._is_in_a_word = False
 
     def add(self, piece: str) -> None:
@@ -29,14 +29,14 @@ class Written:
             goes_on_with_a_word = self._is_in_a_word and not piece[0].isspace()
             self._words += len(piece.split()) - goes_on_with_a_word
             self._is_in_a_word = not piece[-1].isspace()
-            self._characters += len(piece)
+            self.characters += len(piece)
             if not piece.isascii():
-                self._characters += (_DENSE_WEIGHT - 1) * len(_DENSE.findall(piece))
+                self.characters += (_DENSE_WEIGHT - 1) * len(_DENSE.findall(piece))
             self.pieces += 1
 
     @property
     def least_tokens(self) -> int:
-        return max(self._words, self._characters // _MOST_CHARACTERS_A_TOKEN)
+        return max(self._words, self.characters // _MOST_CHARACTERS_A_TOKEN)
 
 
 def least_tokens(reply: Reply) -> int:

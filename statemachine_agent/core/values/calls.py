@@ -114,11 +114,8 @@ def with_pending_ids(run: Run) -> Run:
 
 def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
     """The run with this pending call's slot replaced. Raises `ValueError` if there is none."""
-    run, slots = with_pending_ids(run), []
-    # A hook knows a call of its own batch by the model's id. Anybody else must use the pending one.
-    if run.state != "paused":
-        slots = [slot for slot in run.batch if slot.pending and slot.call.id == call_id]
-    slots += [slot for slot in pending_slots(run) if (slot.pending_id or slot.call.id) == call_id]
+    run = with_pending_ids(run)
+    slots = [slot for slot in pending_slots(run) if (slot.pending_id or slot.call.id) == call_id]
     if not slots:
         ids = ", ".join(call.id for call in run.pending)
         waiting = f"those that are: {ids}" if ids else "none is"

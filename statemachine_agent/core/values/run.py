@@ -17,6 +17,7 @@ from .model import Reply, Request, Usage, as_messages
 from .outline import Outline
 from .path import Gauge as Gauge
 from .path import Hop
+from .places import place_of, with_slots
 from .story import Decision, Status
 
 RESTING = ("done", "halted", "paused")
@@ -412,15 +413,14 @@ class Run:
 
         if forked := with_other_result(self, call_id, content, is_error, by):
             return forked
-        own = next((slot for slot in self.batch if slot.call.id == call_id), None)
+        place = place_of(self.batch, call_id)
+        own = None if place is None else self.batch[place]
+        if own and own.pending:
+            return self._decided(call_id, answered)
         if self.state == "paused":
-            is_stale = own is None or own.pending or own.decision or own.started
+            is_stale = own is None or own.decision or own.started
             if is_stale or any(call.id == call_id for call in self.pending):
                 return self._decided(call_id, answered)
-        elif any(
-            slot.pending and call_id in (slot.call.id, slot.pending_id) for slot in self.batch
-        ):
-            return self._decided(call_id, answered)
         slot = self._slot(call_id)
         return self._swap(slot, _given(slot, content, is_error, slot.decision))
 
@@ -508,17 +508,23 @@ class Run:
     def _decided(self, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
         from .calls import decided
 
+        if (place := place_of(self.batch, call_id)) is not None:
+            # A hook knows a call by the model's id. Anybody else must use the pending one.
+            slot = self.batch[place]
+            if slot.pending and (self.state != "paused" or slot.pending_id == call_id):
+                return self._swap(slot, decide(slot))
         return decided(self, call_id, decide)
 
     def _slot(self, call_id: str) -> Slot:
-        for slot in self.batch:
-            if call_id in (slot.call.id, slot.pending_id or None):
-                return slot
-        ids = [slot.call.id for slot in self.batch]
-        raise ValueError(f"no call {call_id!r} is in the open batch, which holds {ids}")
+        if (place := place_of(self.batch, call_id)) is None:
+            ids = [slot.call.id for slot in self.batch]
+            raise ValueError(f"no call {call_id!r} is in the open batch, which holds {ids}")
+        return self.batch[place]
 
     def _swap(self, old: Slot, new: Slot) -> Run:
-        return self.replace(batch=tuple(new if slot is old else slot for slot in self.batch))
+        place = place_of(self.batch, old.call.id)
+        assert place is not None
+        return self.replace(batch=with_slots(self.batch, {place: new}))
 
     def to_json(self) -> str:
         """Write the whole run down, in a form that every later release can read.
