@@ -85,6 +85,18 @@ def panels(outline: Outline, run: Run | None = None, within: str = "") -> Iterat
             yield from panels(below, run, f"{within} / {name}" if within else name)
 
 
+def first_phase(run: Run) -> str | None:
+    """The phase that a run began in, which its history may have led to; or None."""
+    phases = {
+        p.name: p for rules in (run.outline.rules if run.outline else ()) for p in rules.phases
+    }
+    now = next(iter(phases), None)
+    for place, each in history(run) if now else ():
+        if place <= run.goal_index and isinstance(each, Progress) and each.status == "ok":
+            now = phases[now].moves.get(each.call.name, now) if now and each.is_own else now
+    return now
+
+
 def _traffic(run: Run) -> _Traffic:
     every = [(place, each) for place, each in history(run) if isinstance(each, Progress)]
     before = sum(place <= run.goal_index for place, _ in every)

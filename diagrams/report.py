@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import html
 import json
 import re
 from collections.abc import Iterator
 from importlib.resources import files
 
-from statemachine_agent import Agent, Message, Run, check
+from statemachine_agent import Agent, Run, check
 from statemachine_agent.core.machine.outlining import outline_of
 from statemachine_agent.core.printable import printable
 from statemachine_agent.core.values.outline import Outline
-from statemachine_agent.core.values.phrases import counted, duration, outcome, result_title
+from statemachine_agent.core.values.phrases import counted, duration, outcome
 
+from .cards import first_phase
 from .chart import Chart
 from .dot import to_graph
 from .render import inline_svg
 from .traffic import costs
+from .transcript import halt_in_words, text, transcript
+from .turns import turns_of
 
 _METERS = {"turns": "Turns", "tokens": "Tokens", "dollars": "Cost", "seconds": "Time"}
 
@@ -34,22 +36,25 @@ def to_report(agent: Agent | None, chart: Chart, run: Run | None) -> str:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     policy += f"script-src 'sha256-{digest}'"
-    figure = f'<figure id="diagram">{inline_svg(to_graph(chart).source)}</figure>'
+    svg = inline_svg(to_graph(chart).source)
+    width, height = re.findall(r'(?:width|height)="([\d.]+)pt"', svg)[:2]
+    figure = f'<figure id="diagram" style="--width: {width}; --height: {height}">{svg}</figure>'
     if run is None:
-        assert agent is not None
-        title = "Agent"
-        body = f"<header><h1>{title}</h1><pre>{_text(str(check(agent)))}</pre></header>{figure}"
+        title, findings = ("Agent", str(check(agent))) if agent else ("Runs", "")
+        body = f"<header><h1>{title}</h1><pre>{text(findings)}</pre></header>{figure}"
     else:
-        outline = outline_of(agent.program) if agent else run.outline
-        title = f"Run {_text(run.id)}"
-        body = f"""<header><h1>{title}: {_text(outcome(run))}</h1>
-{f'<p id="detail">{_text(run.detail)}</p>' if run.detail else ""}
-<div id="meters">{"".join(_meters(outline))}</div>
+        outline = run.outline or (outline_of(agent.program) if agent else None)
+        messages = "".join(transcript(run))
+        title = f"Run {text(run.id)}"
+        body = f"""<header><h1>{title}: {text(outcome(run))}</h1>
+{f'<p id="detail">{text(run.detail)}</p>' if run.detail else ""}
+{_waiting(run)}<div id="meters">{"".join(_meters(outline))}</div></header>
 <nav aria-label="Transitions"><button id="back">Back</button><button id="next">Next</button>
 <input id="step" type="range" min="0" max="{len(run.path)}" aria-label="Transition">
-<output id="now" aria-live="polite"></output></nav></header>
+<output id="now" aria-live="polite"></output>{"".join(_leads(run, messages))}
+<p id="facts"></p></nav>
 <main>{figure}
-<section id="transcript" aria-label="Transcript">{"".join(_transcript(run))}</section></main>
+<section id="transcript" aria-label="Transcript">{messages}</section></main>
 <script id="steps" type="application/json">{_steps(chart, run)}</script>
 <script>{script}</script>"""
     return f"""<!doctype html>
@@ -61,8 +66,23 @@ def to_report(agent: Agent | None, chart: Chart, run: Run | None) -> str:
 """
 
 
-def _text(text: str) -> str:
-    return html.escape(printable(text))
+def _leads(run: Run, body: str) -> Iterator[str]:
+    """A button for each kind of place that a reader looks for first."""
+    # A quote in anybody's text has been escaped, so these can only be the transcript's own classes.
+    if errors := body.count('"message error"') + body.count('"trouble"'):
+        yield f'<button id="errors">Errors ({errors:,})</button>'
+    if waits := len(run.pending):
+        yield f'<button id="waits">Waiting ({waits:,})</button>'
+    turns = [each for each in turns_of(run).values() if each.step]
+    if len(turns) > 1:
+        are_priced = all(each.dollars for each in turns)
+        dearest = max(turns, key=lambda each: (each.dollars or 0) if are_priced else each.tokens)
+        yield f'<button id="dearest" data-step="{dearest.step}">Dearest turn</button>'
+
+
+def _waiting(run: Run) -> str:
+    calls = ", ".join(f"{each.name} (id {each.id})" for each in run.pending)
+    return f'<p id="waiting"><mark>waiting</mark> {text(calls)}</p>' if calls else ""
 
 
 def _meters(outline: Outline | None) -> Iterator[str]:
@@ -73,48 +93,21 @@ def _meters(outline: Outline | None) -> Iterator[str]:
             limit, bar = "(no limit)" if outline else "", ""
             if outline and most is not None:
                 setting = re.sub(" (turn|token)s?$", "", outline.settings[quantity])
-                limit = f"of {_text(setting)}"
+                limit = f"of {text(setting)}"
                 bar = f'<progress max="{most or 1}" value="0"></progress>'
             yield f'<label data-quantity="{quantity}">{name} <b></b> {limit}{bar}</label>'
 
 
 def _steps(chart: Chart, run: Run) -> str:
-    """Return JSON for `report.js`: each step's edge, its line of text, and the totals after it."""
+    """Return JSON for `report.js`: each step's edge, its text, its totals, and what it changed."""
     edges = {(arrow.source, arrow.dest): index for index, arrow in enumerate(chart.arrows)}
-    steps: list[object] = [[None, "start", run.goal_index + 1, 0, 0, 0, 0]]
+    phase = first_phase(run)
+    first = {"phase": phase} if phase else None
+    steps: list[object] = [[None, "start", run.goal_index + 1, 0, 0, 0, 0, first]]
     for hop, tokens, seconds in costs(run):
         spent = f"{counted(tokens, 'token')}, " if tokens else ""
-        line = f"{hop.source} \u2192 {hop.dest}: {spent}{duration(seconds)}"
+        why = f" ({halt_in_words(hop, run)[0]})" if hop.dest == "halted" else ""
+        line = f"{hop.source} \u2192 {hop.dest}{why}: {spent}{duration(seconds)}"
         totals = hop.messages, hop.turns, hop.tokens, hop.cost, round(hop.elapsed, 3)
-        steps.append([edges[hop.source, hop.dest], line, *totals])
+        steps.append([edges[hop.source, hop.dest], printable(line), *totals, hop.changes])
     return json.dumps(steps, separators=(",", ":")).replace("<", "\\u003c")
-
-
-def _transcript(run: Run) -> Iterator[str]:
-    if run.request and run.request.system:
-        prompt = _text(run.request.system)
-        yield f"<details><summary>System prompt</summary><pre>{prompt}</pre></details>"
-    turn, names = 0, {}
-    for index, message in enumerate(run.messages):
-        title: str = message.role
-        if message.role == "assistant":
-            names = {call.id: call.name for call in message.tool_calls}
-            turn += index > run.goal_index
-            title += f", reply {turn}" if turn else ""
-        elif message.role == "tool":
-            name = names.get(message.tool_call_id or "", "")
-            title = result_title(message, name)
-        kind = "error" if message.is_error else message.role
-        yield f'<article class="{kind}"><h2>{_text(title)}</h2>{_body(message)}</article>'
-    if run.answer is not None:
-        yield f'<aside id="answer"><h2>answer</h2><pre>{_text(run.answer)}</pre></aside>'
-
-
-def _body(message: Message) -> str:
-    parts = [f"<pre>{_text(message.content)}</pre>"] if message.content else []
-    parts += [f'<img src="{image.url}" alt="An image">' for image in message.images]
-    for call in message.tool_calls:
-        given = call.arguments
-        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-        parts.append(f'<pre class="call"><b>{_text(call.name)}</b> {_text(arguments)}</pre>')
-    return "".join(parts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 import attrs
@@ -25,24 +25,47 @@ def costs(run: Run) -> Iterator[tuple[Hop, int, float]]:
         tokens, elapsed = hop.tokens, hop.elapsed
 
 
+@attrs.define
+class Traffic:
+    """What one run or many have spent on each edge."""
+
+    edges: dict[tuple[str, str], tuple[int, int, float]] = attrs.Factory(dict)
+    """The trips, tokens and seconds of each."""
+    halts: Counter[tuple[str, str]] = attrs.Factory(Counter)
+    """How often each state has halted for each reason."""
+
+    def add(self, run: Run) -> None:
+        for hop, tokens, seconds in costs(run):
+            so_far = self.edges.get(pair := (hop.source, hop.dest), (0, 0, 0))
+            self.edges[pair] = so_far[0] + 1, so_far[1] + tokens, so_far[2] + seconds
+            # Format 1 has only the reason of the last halt.
+            if hop.dest == "halted" and (why := hop.reason or (hop is run.path[-1] and run.reason)):
+                self.halts[hop.source, why] += 1
+
+    @property
+    def states(self) -> list[str]:
+        return list(dict.fromkeys(s for pair in self.edges for s in pair if s not in RESTING))
+
+
 def with_path(chart: Chart, run: Run) -> Chart:
     """Return the chart with the run's traffic on the edges that it took, and the others faint."""
-    taken: dict[tuple[str, str], list[tuple[int, float]]] = defaultdict(list)
-    for hop, tokens, seconds in costs(run):
-        taken[hop.source, hop.dest].append((tokens, seconds))
-    if unknown := sorted({state for pair in taken for state in pair} - {*chart.boxes, *RESTING}):
+    (traffic := Traffic()).add(run)
+    if unknown := sorted({*traffic.states} - {*chart.boxes}):
         raise ValueError(f"run {run.id} went through {unknown[0]!r}, a state that this agent lacks")
-
-    arrows = {(arrow.source, arrow.dest): arrow for arrow in chart.arrows}
-    order = list(chart.boxes)
-    for pair in taken:
-        arrows.setdefault(pair, Arrow(*pair, _kind(*pair, order), {}))
-    for pair, arrow in arrows.items():
-        arrows[pair] = _with_traffic(arrow, taken.get(pair, []), run.reason)
     why = [one_line(run.detail, 180)] if run.detail else []
     if chart.outline and chart.panels:
         chart = attrs.evolve(chart, panels=list(panels(chart.outline, run)))
-    return attrs.evolve(chart, arrows=list(arrows.values()), caption=(outcome(run), *why))
+    return with_traffic(chart, traffic, (outcome(run), *why))
+
+
+def with_traffic(chart: Chart, traffic: Traffic, caption: tuple[str, ...]) -> Chart:
+    """The chart with this traffic. A state or an edge that it lacks is added."""
+    boxes = chart.boxes | {name: chart.boxes.get(name, []) for name in traffic.states}
+    arrows = {(arrow.source, arrow.dest): arrow for arrow in chart.arrows}
+    for pair in traffic.edges:
+        arrows.setdefault(pair, Arrow(*pair, _kind(*pair, list(boxes)), {}))
+    marked = [_with_traffic(each, traffic) for each in arrows.values()]
+    return attrs.evolve(chart, boxes=boxes, arrows=marked, caption=caption)
 
 
 def path_alone(run: Run) -> Chart:
@@ -67,17 +90,16 @@ def _kind(source: str, dest: str, order: list[str]) -> Kind:
     return ends.get(dest) or ("next" if order.index(dest) > order.index(source) else "back")
 
 
-def _with_traffic(arrow: Arrow, trips: list[tuple[int, float]], reason: str | None) -> Arrow:
-    """Label an arrow with how often it was taken, and the tokens and time that it took.
-
-    Each trip is a pair of tokens and seconds. On a halt, the run's `reason` is marked.
-    """
-    if not trips:
+def _with_traffic(arrow: Arrow, traffic: Traffic) -> Arrow:
+    """Label an arrow with its trips, tokens and time. On a halt, each reason taken is marked."""
+    if (pair := (arrow.source, arrow.dest)) not in traffic.edges:
         return attrs.evolve(arrow, faint=True)
-    tokens, seconds = sum(trip[0] for trip in trips), sum(trip[1] for trip in trips)
-    parts = [f"{len(trips):,}\u00d7", counted(tokens, "token") if tokens else "", duration(seconds)]
+    trips, tokens, seconds = traffic.edges[pair]
+    parts = [f"{trips:,}\u00d7", counted(tokens, "token") if tokens else "", duration(seconds)]
     arrow = attrs.evolve(arrow, traffic=", ".join(filter(None, parts)))
-    if arrow.kind != "halt" or reason is None:
-        return arrow
-    lines = arrow.lines | {reason: arrow.lines.get(reason, reason)}
-    return attrs.evolve(arrow, lines=lines, marked=frozenset([reason]))
+    taken = {why: n for (state, why), n in traffic.halts.items() if (state, "halted") == pair}
+    lines = {
+        why: arrow.lines.get(why, why) + (f" ({n:,}\u00d7)" if n < trips else "")
+        for why, n in taken.items()
+    }
+    return attrs.evolve(arrow, lines=arrow.lines | lines, marked=frozenset(taken))

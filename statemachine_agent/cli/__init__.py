@@ -16,8 +16,10 @@ from .demo import demo
 from .examine import check, diagram
 from .exits import Exit, Failure
 from .fork import fork
+from .replay import replay
 from .resume import resume
 from .run import chat, run
+from .stats import stats
 from .terminal import say
 from .worker import worker
 
@@ -29,7 +31,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, chat, resume, fork, runs, show, delete, diagram, check, audit, worker):
+_RUNNING = demo, run, chat, resume, fork, worker
+for command in (*_RUNNING, runs, show, stats, delete, diagram, check, audit, replay):
     app.command()(command)
 
 

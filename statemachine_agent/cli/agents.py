@@ -64,6 +64,11 @@ def for_drawing(flags: Flags) -> Agent:
     return _with_safeguards(agent, flags, _gated(agent))
 
 
+def as_the_command_ran_it(agent: Agent, flags: Flags) -> Agent:
+    """The agent with the limits and the gates that these flags gave a saved run."""
+    return _with_safeguards(agent, flags, _gated(agent))
+
+
 def _gated(agent: Agent) -> list[str]:
     tools = [each for holder in (agent, *agent.sub_agents()) for each in holder.tools]
     gated = [name for name in _GATED if any(each.name == name for each in tools)]

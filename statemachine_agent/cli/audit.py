@@ -37,9 +37,7 @@ def audit(
     failed: Annotated[
         str | None, Option(metavar="REGEX", help="A result in which this is found has failed.")
     ] = None,
-    deps: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="The object that rules get as their deps.")
-    ] = None,
+    deps: f.Deps = None,
     as_json: f.AsJson = False,
 ) -> int:
     """Try a policy on transcripts. It exits 1 on a finding, or on one that it cannot read."""

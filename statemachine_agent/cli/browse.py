@@ -27,24 +27,35 @@ from statemachine_agent.stores.address import open_store
 from . import flags as f
 from .agents import for_drawing
 from .exits import Exit, Failure, failing_with
+from .loading import load_agent
+from .picking import Before, Reason, Since, State, filters, whole_id
 from .resume import flags_for
-from .terminal import say
+from .terminal import aligned, say
 
 
-def runs(store: f.OldStore, as_json: f.AsJson = False) -> None:
+def runs(
+    store: f.OldStore,
+    state: State = None,
+    reason: Reason = None,
+    since: Since = None,
+    before: Before = None,
+    limit: Annotated[int | None, Option(metavar="N", min=0, help="List at most so many.")] = None,
+    offset: Annotated[int, Option(metavar="N", min=0, help="Skip so many first.")] = 0,
+    as_json: f.AsJson = False,
+) -> None:
     """List the runs of a store, the most recently saved first."""
-    summaries = open_store(store, create=False).runs()
+    kept = open_store(store, create=False)
+    summaries = kept.runs(limit, offset, **filters(state, reason, since, before))
     if as_json:
         return say(json.dumps(summaries), stderr=False)
     rows = [["RUN", "SAVED", "STATE", "TURNS", "TOKENS", "GOAL"]]
     for each in summaries:
-        state = f"halted ({each['reason']})" if each["reason"] else each["state"]
+        ended = f"halted ({each['reason']})" if each["reason"] else each["state"]
         name = "" if each["conversation"] is None else f"[{each['conversation']}] "
         when = datetime.fromtimestamp(each["saved"]).strftime("%Y-%m-%d %H:%M")
-        cells = each["id"], when, state, f"{each['turns']:,}", f"{each['tokens']:,}"
+        cells = each["id"], when, ended, f"{each['turns']:,}", f"{each['tokens']:,}"
         rows.append([one_line(cell, 60) for cell in (*cells, name + each["goal"])])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), stderr=False)
+    say("\n".join(aligned(rows)), stderr=False)
 
 
 def show(
@@ -54,23 +65,30 @@ def show(
         Path | None,
         Option("--output", "-o", metavar="FILE", help="Write the .html report, or a diagram."),
     ] = None,
-    agent: f.OwnAgent = None,
+    agent: Annotated[
+        str | None,
+        Option(
+            metavar="MODULE:NAME", help="The agent to draw, if the run has no diagram of its own."
+        ),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print it as run.to_json() does.")] = False,
 ) -> None:
     """Print a saved run's transcript, or write its report."""
     kept = open_store(store, create=False)
-    run = kept.load(run_id)
+    run = kept.load(whole_id(kept, run_id))
     if output is None:
         return say(run.to_json() if as_json else "\n".join(_transcript(run)), stderr=False)
     with failing_with(Exit.USAGE):
         suffix_of(output)
     with failing_with(Exit.FAILED):
         try:
-            if agent or f.Flags.of(kept, run.id):
+            if run.outline is None and f.Flags.of(kept, run.id):  # It was saved in format 1.
                 flags = flags_for(kept, run, agent)
                 with chdir(flags.folder):
                     drawn = for_drawing(flags)
                 export(drawn, output, run)
+            elif run.outline is None and agent:
+                export(load_agent(agent), output, run)
             else:
                 write(None, path_alone(run), run, output)
         except NoRenderer as missing:

@@ -13,6 +13,7 @@ from statemachine_agent.stores.address import open_store
 
 from . import flags as f
 from .exits import Exit, Failure
+from .picking import whole_id
 from .terminal import say
 
 
@@ -47,8 +48,8 @@ def delete(
     if older_than is not None:
         ids = kept.delete_before(datetime.now(UTC) - timedelta(days=older_than), dry_run=dry_run)
     elif run_id is not None:
-        kept.delete(run_id)
-        ids = [run_id]
+        ids = [whole_id(kept, run_id)]
+        kept.delete(ids[0])
     elif not (ids := Conversation(kept, conversation or "").delete()):
         raise Failure(
             f"{kept} has no conversation {conversation!r}; `runs` lists those that it has"

@@ -7,7 +7,8 @@ from functools import partial
 from statemachine_agent import Agent, Reply, ToolCall, Usage
 from statemachine_agent.diagrams import NoRenderer, export
 from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudget
-from statemachine_agent.testing import ScriptedModel
+from statemachine_agent.policy import Fact, Policy, Require, prove
+from statemachine_agent.testing import ScriptedModel, call
 from statemachine_agent.tools import calculator, word_count
 
 from .exits import Exit, failing_with
@@ -16,7 +17,7 @@ from .trace import Trace
 
 
 def demo() -> None:
-    """Try it, with no key. One run finishes, a limit halts another, and the loop is drawn."""
+    """Try it, with no key. A run finishes, a limit halts one, and a rule stops a call."""
     show = partial(say, stderr=False)
     show("The model is scripted, token counts included. The tools and the limits are real.")
     agent = Agent(
@@ -34,11 +35,34 @@ def demo() -> None:
     runaway = agent.replace(model=_runaway())
     runaway.run("Find the largest power of two.", on_event=Trace(stderr=False))
 
+    _show_a_policy()
+
     with failing_with(Exit.FAILED):
         try:
-            show(f"\nWrote {export(agent, 'loop.svg')}, the machine that ran both.")
+            show(f"\nWrote {export(agent, 'loop.svg')}, the machine of the first two.")
         except NoRenderer as missing:
             show(f"\nWrote {export(agent, 'loop.dot')}, not loop.svg: {missing}")
+
+
+def _show_a_policy() -> None:
+    def find_user(email: str) -> str:
+        return f"{email} is customer 7."
+
+    def refund(euros: int) -> str:
+        return f"Refunded {euros} euros."
+
+    show, verified = partial(say, stderr=False), Fact("verified", after=find_user)
+    paying, finding = call("refund", euros=40), call("find_user", email="ann@example.com")
+    model = ScriptedModel([paying, finding, paying, "You have your 40 euros back."])
+    stack = [MaxTurns(5), Policy(Require(refund, verified))]
+    agent = Agent(model, [find_user, refund], middleware=stack)
+
+    show("\n3. A rule that stops a call", "bold underline")
+    agent.run("I am ann@example.com. Refund my 40 euros.", on_event=Trace(stderr=False))
+
+    show("\n4. What no model can make that agent do, and what one can", "bold underline")
+    show(repr(prove(agent, Require(refund, verified))))
+    show(repr(prove(agent, Require(refund, ~Fact("refunded", after=refund)))))
 
 
 def _finisher() -> ScriptedModel:

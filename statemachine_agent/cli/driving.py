@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from statemachine_agent import Agent, Event, Run, last_run
+from statemachine_agent.core.printable import one_line
 from statemachine_agent.core.values.phrases import call_in_full
 from statemachine_agent.stores import Save, Store
 
@@ -48,14 +49,16 @@ class Driver:
     deps: Any = None
     by: str = attrs.Factory(login_name)
     """Who answers at the terminal."""
+    is_quiet: bool = False
 
     def drive(self, run: Run, to_keep: Flags | None = None) -> tuple[Run, Exit]:
         """Advance a run until it ends or must stay paused, and return it with the exit code.
 
         `to_keep` gives the flags to save with the run, where they differ from those in use.
         """
-        say(f"run {run.id}", "dim")
-        trace = Trace()
+        trace: Callable[[Event], None] = (lambda _: None) if self.is_quiet else Trace()
+        if not self.is_quiet:
+            say(f"run {run.id}", "dim")
         try:
             run = self.agent.run(
                 self._decided(run) or run,
@@ -67,10 +70,12 @@ class Driver:
             code = Exit[run.state.upper()]
         except KeyboardInterrupt as interrupt:
             run, code = last_run(interrupt) or run, Exit.INTERRUPTED
+        if self.is_quiet and run.reason:
+            say(f"halted ({run.reason}): {one_line(run.detail or '', 600)}", "red")
         self._say_how_to_go_on(run, code)
         return run, code
 
-    def _observer(self, flags: Flags, trace: Trace) -> Callable[[Event], None]:
+    def _observer(self, flags: Flags, trace: Callable[[Event], None]) -> Callable[[Event], None]:
         """Return an observer that prints the trace, and saves `flags` at the first event.
 
         By then the run has been claimed in the store, and has had no side effect yet.

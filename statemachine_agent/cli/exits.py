@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+told_to_end: list[int] = []
+"""The signals that have asked the whole command to end. Ctrl-C, which `chat` outlives, is none."""
+
 
 class Exit(IntEnum):
     """The exit codes. `DONE`, `HALTED` and `PAUSED` are looked up by the name of a run's state."""
@@ -41,8 +44,14 @@ def stopping_on_signals() -> Iterator[None]:
     """Treat SIGTERM and SIGHUP as Ctrl-C, so that the run stops and ends its tools' processes."""
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     fatal = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
+    told_to_end.clear()
+
+    def end(number: int, _: object) -> None:
+        told_to_end.append(number)
+        raise KeyboardInterrupt
+
     for number in fatal:
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, end)
     try:
         yield
     finally:

@@ -55,6 +55,10 @@ Timeout = Annotated[
     float | None, Option(metavar="SECONDS", min=0, help=_LIMIT.format("seconds", SECONDS))
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no trace of the run.")]
+Deps = Annotated[
+    str | None, Option(metavar="MODULE:NAME", help="The object that tools and hooks get as deps.")
+]
 _NEW_STORE = "Save each step to this SQLite file or postgresql:// URL, so that it can be resumed."
 NewStore = Annotated[str | None, Option(metavar="FILE", help=_NEW_STORE)]
 OldStore = Annotated[
@@ -63,7 +67,9 @@ OldStore = Annotated[
 ConversationName = Annotated[
     str | None, Option(metavar="NAME", help="Start or go on with this conversation in --store.")
 ]
-RunId = Annotated[str, Argument(metavar="RUN_ID", help="As `run` and `runs` print it.")]
+RunId = Annotated[
+    str, Argument(metavar="RUN_ID", help="As `run` and `runs` print it, or its start.")
+]
 
 
 @attrs.frozen(kw_only=True)

@@ -14,6 +14,7 @@ from statemachine_agent.stores.journal import save_once
 
 from . import flags as f
 from .exits import Exit, Failure, failing_with
+from .picking import whole_id
 from .terminal import login_name, say
 
 
@@ -31,6 +32,7 @@ def fork(
 ) -> None:
     """Save a copy of a run as it stood after a turn, and print its id. `resume` goes on with it."""
     kept = open_store(store, create=False)
+    run_id = whole_id(kept, run_id)
     run, flags = kept.load(run_id), f.Flags.of(kept, run_id)
     with failing_with(Exit.USAGE):
         forked = run.fork(turn)

@@ -22,6 +22,7 @@ from .driving import CAN_GO_ON
 from .exits import Exit, Failure, failing_with, stopping_on_signals
 from .loading import load_deps
 from .output import print_result
+from .picking import whole_id
 from .terminal import login_name, say
 
 
@@ -42,13 +43,12 @@ def resume(
     by: Annotated[
         str | None, Option(metavar="NAME", help="Who decides. The default is your login name.")
     ] = None,
-    deps: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="The object that tools get as their deps.")
-    ] = None,
+    deps: f.Deps = None,
+    quiet: f.Quiet = False,
 ) -> int:
     """Go on with a saved run. It may be paused, killed, interrupted, or halted by a limit."""
     kept = open_store(store, create=False)
-    run = kept.load(run_id)
+    run = kept.load(whole_id(kept, run_id))
     waiting, by = [call.id for call in run.pending], login_name() if by is None else by
     for name in (*(allow or ()), *(deny or ())):
         if name not in waiting:
@@ -79,7 +79,7 @@ def resume(
     with chdir(flags.folder), stopping_on_signals(), opened(flags, lambda: kept) as driver:
         if changes := list(_changes(kept, run, driver.agent)):
             raise Failure(f"the agent has changed since run {run.id}: {'; '.join(changes)}")
-        driver = attrs.evolve(driver, by=by, deps=load_deps(deps) if deps else None)
+        driver = attrs.evolve(driver, by=by, deps=load_deps(deps) if deps else None, is_quiet=quiet)
         ended, code = driver.drive(run.reopen() if run.finished else run, to_keep)
     print_result(ended, as_json)
     return code

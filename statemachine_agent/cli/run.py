@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
+import attrs
 from typer import Argument
 
 from statemachine_agent import Run
@@ -15,7 +16,7 @@ from statemachine_agent.stores.address import open_store
 from . import flags as f
 from .agents import opened
 from .driving import Driver
-from .exits import Exit, Failure, failing_with, stopping_on_signals
+from .exits import Exit, Failure, failing_with, stopping_on_signals, told_to_end
 from .output import print_result
 from .terminal import has_terminal, read_message, say
 
@@ -37,12 +38,13 @@ def run(
     token_budget: f.TokenBudget = None,
     timeout: f.Timeout = None,
     as_json: f.AsJson = False,
+    quiet: f.Quiet = False,
 ) -> int:
     """Run an agent on a goal. The answer goes to stdout, and the trace to stderr.
 
     Example: statemachine-agent run "What is 6 * 7?" --model ollama:llama3.2
     """
-    with _driver(f.Flags.among(locals()), store, conversation) as driver:
+    with _driver(f.Flags.among(locals()), store, conversation, quiet) as driver:
         ended, code = driver.drive(_start(driver, goal, conversation, None))
     print_result(ended, as_json)
     return code
@@ -63,23 +65,27 @@ def chat(
     max_turns: f.MaxTurns = None,
     token_budget: f.TokenBudget = None,
     timeout: f.Timeout = None,
+    quiet: f.Quiet = False,
 ) -> int:
     """Talk with an agent. Each line is a run, with the limits afresh. Ctrl-D ends it."""
-    with _driver(f.Flags.among(locals()), store, conversation) as driver:
+    with _driver(f.Flags.among(locals()), store, conversation, quiet) as driver:
         ended: Run | None = None
         code = Exit.DONE
         if has_terminal():
-            say("Type a message. Ctrl-D or Ctrl-C ends the chat.", "dim")
+            say("Type a message. Ctrl-C stops a turn, and Ctrl-D ends the chat.", "dim")
         while message := read_message():
             ended, code = driver.drive(_start(driver, message, conversation, ended))
             print_result(ended, as_json=False)
-            if code in (Exit.PAUSED, Exit.INTERRUPTED):
+            is_left_open = code == Exit.INTERRUPTED and not ended.finished
+            if code == Exit.PAUSED or is_left_open or told_to_end:
                 break
     return code
 
 
 @contextmanager
-def _driver(flags: f.Flags, path: str | None, conversation: str | None) -> Iterator[Driver]:
+def _driver(
+    flags: f.Flags, path: str | None, conversation: str | None, quiet: bool
+) -> Iterator[Driver]:
     """Check the flags, and open the agent and the store at `path` for the length of the command."""
     if conversation is not None and path is None:
         raise Failure("--conversation needs --store FILE, to be kept in", Exit.USAGE)
@@ -89,7 +95,7 @@ def _driver(flags: f.Flags, path: str | None, conversation: str | None) -> Itera
         stopping_on_signals(),
         opened(flags, lambda: open_store(path) if path else None) as driver,
     ):
-        yield driver
+        yield attrs.evolve(driver, is_quiet=quiet)
 
 
 def _start(driver: Driver, goal: str, name: str | None, last: Run | None) -> Run:

@@ -9,7 +9,7 @@ import os
 import select
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from rich.console import Console
@@ -32,6 +32,11 @@ def say(text: str, style: str = "", *, stderr: bool = True, end: str = "\n") -> 
         console.print(Text(text, style), end=end)
     else:
         print(text, end=end, file=console.file, flush=True)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def progress(items: Iterable[T], what: str) -> Iterator[T]:

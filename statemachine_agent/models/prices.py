@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from statemachine_agent.core.extras import import_extra
@@ -70,6 +72,26 @@ class Prices:
             f"{self._who}: no price is known for the model {name!r}{where}; give its dollars a "
             f"million tokens, as prices={{{name!r}: (input, output)}}"
         )
+
+
+def list_price(name: str, usage: Usage) -> float | None:
+    """What a model's maker asks for this usage; or None, if that is not known."""
+    if not usage.total_tokens:
+        return 0
+    return Prices("", None)(_named(name), usage) if _has_price(name) else None
+
+
+@functools.lru_cache(maxsize=1000)
+def _has_price(name: str) -> bool:
+    try:
+        Prices("", None)(_named(name), Usage(1, 1))
+    except (ValueError, ImportError):
+        return False
+    return True
+
+
+def _named(name: str) -> Any:
+    return SimpleNamespace(name=name)
 
 
 def _all(rates: Sequence[float], billing: Billing) -> tuple[float, ...]:

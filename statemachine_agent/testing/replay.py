@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from statemachine_agent import Agent, Message, Middleware, Run, last_run
+from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.functions.sub_agent import SubAgent
 from statemachine_agent.core.machine.declarations import halts_of
 from statemachine_agent.core.printable import one_line
@@ -68,7 +69,7 @@ def _replay_tree(
     outside: Collection[str],
     other_verdict: OtherVerdict | None = None,
 ) -> Replay:
-    if not (own := _replay_one(agent, saved, deps, requests, outside, other_verdict)):
+    if not (own := wait_for(_replay_one(agent, saved, deps, requests, outside, other_verdict))):
         return own
     program = agent.program
     # A sub-agent also halts at its parent's budgets and deadline, which its own replay lacks.
@@ -83,7 +84,7 @@ def _replay_tree(
     return own
 
 
-def _replay_one(
+async def _replay_one(
     agent: Agent,
     saved: Run,
     deps: Any,
@@ -102,7 +103,7 @@ def _replay_one(
         if other_verdict and run.batch and run.turns == other_verdict.turn:
             return Replay(run, _at(agent, run, other_verdict.difference))
         try:
-            run = player.step(recording.decided(run), deps=deps, on_event=lambda _: None)
+            run = await player.astep(recording.decided(run), deps=deps, on_event=lambda _: None)
         except Differs as differs:
             return Replay(last_run(differs) or run, _at(agent, before, str(differs)))
         recording.note_time_spent(before, run)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from ..concurrency import threads
 from ..limits.deadline import Overdue
@@ -14,6 +15,7 @@ from ..limits.estimate import estimate_reply
 from ..limits.ledger import Reservation
 from ..limits.meter import Meter, current_meter
 from ..middleware import Step
+from ..values.arguments import LEFT_OUT, is_too_deep_to_keep
 from ..values.errors import ContractError, Halt
 from ..values.event import ModelCallEnded, ModelCallStarted
 from ..values.model import ModelError, Reply, Request, Usage, name_of
@@ -89,7 +91,26 @@ async def _send(step: Step, request: Request, reservation: Reservation, began: f
         current_meter.set(outer_meter)
     if not isinstance(reply, Reply):
         raise ContractError(f"{type(step.model).__name__}.complete returned {reply!r}, not a Reply")
-    return reply
+    for call in reply.tool_calls:
+        if call.vendor or type(call.arguments) is not str:
+            return _shallow(reply)
+    return _shallow(reply) if reply.vendor else reply
+
+
+def _shallow(reply: Reply) -> Reply:
+    """The reply, without any data that is nested too deeply for a run to hold."""
+    parts = [reply.vendor, *(part for c in reply.tool_calls for part in (c.arguments, c.vendor))]
+    if not is_too_deep_to_keep(parts):
+        return reply
+
+    def kept(value: Any, otherwise: Any = None) -> Any:
+        return otherwise if is_too_deep_to_keep([value]) else value
+
+    calls = [
+        each.replace(arguments=kept(each.arguments, LEFT_OUT), vendor=kept(each.vendor))
+        for each in reply.tool_calls
+    ]
+    return reply.replace(tool_calls=calls, vendor=kept(reply.vendor))
 
 
 def _metered(

@@ -14,6 +14,8 @@ MAX_CHARACTERS = 5_000_000
 MAX_DEPTH = 64
 _TOO_LONG = f"they are longer than the limit of {MAX_CHARACTERS:,} characters"
 _TOO_DEEP = f"they are nested deeper than the limit of {MAX_DEPTH} levels"
+_DEEPEST_KEPT = 2 * MAX_DEPTH
+LEFT_OUT = f"(left out: {_TOO_DEEP})"
 
 
 def parse_arguments(arguments: object) -> dict[str, Any]:
@@ -42,8 +44,22 @@ def decode_arguments(arguments: object) -> dict[str, Any] | str:
         return _as_text(arguments)
 
 
+def is_too_deep_to_keep(value: object) -> bool:
+    """Whether it is nested so deeply that copying or saving it could overflow Python's stack."""
+    level = [value]
+    for _ in range(_DEEPEST_KEPT):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [e for items in inner for e in items if isinstance(e, dict | list | tuple)]  # type: ignore[attr-defined]
+        if not level:
+            return False
+    return True
+
+
 def _as_text(arguments: object) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+    try:
+        return arguments if isinstance(arguments, str) else json.dumps(arguments)
+    except RecursionError:
+        return LEFT_OUT
 
 
 def _decode(text: str) -> object:
@@ -68,8 +84,8 @@ def _where_it_breaks(text: str) -> str:
     except json.JSONDecodeError as error:
         near = text[max(0, error.pos - 20) : error.pos + 20]
         return f" ({error.msg.removesuffix(' at')} at character {error.pos + 1}, near {near!r})"
-    except ValueError:
-        pass  # It has a number that is too long to read.
+    except (ValueError, RecursionError):
+        pass  # It has a number that is too long to read, or is nested too deeply.
     return ""
 
 

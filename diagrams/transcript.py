@@ -1,0 +1,196 @@
+"""A run's transcript as HTML, for the report: what was asked, what ran, and who decided."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from statemachine_agent import Hop, Message, Run, Slot, Story, ToolCall
+from statemachine_agent.core.printable import printable
+from statemachine_agent.core.values.calls import with_pending_ids
+from statemachine_agent.core.values.phrases import (
+    counted,
+    decision_in_words,
+    duration,
+    outcome,
+    result_title,
+)
+
+from .turns import Turn, turns_of
+
+_LINES_SHOWN, _CHARACTERS_SHOWN = 40, 4000
+_STATUS = {"unknown": "outcome unknown", "not_run": "not run"}
+
+
+def text(words: str) -> str:
+    return html.escape(printable(words))
+
+
+def transcript(run: Run, tag: str = "article") -> Iterator[str]:
+    """Each message is one element with this tag. Only the top run's are stepped through."""
+    run = with_pending_ids(run)
+    if run.request and run.request.system:
+        yield f"<details><summary>System prompt</summary>{_block(run.request.system)}</details>"
+    turns, after = turns_of(run), defaultdict[int, list[str]](list)
+    for hop in run.path:
+        after[hop.messages] += _of_hop(hop, run)
+    number, asked = 0, list[ToolCall]()
+    for index, message in enumerate(run.messages):
+        if message.role == "assistant":
+            asked, number = list(reversed(message.tool_calls)), number + (index > run.goal_index)
+            title = f"assistant, reply {number}" if number else "assistant"
+            inside = _heading(title) + _reply(message, turns.get(index))
+        elif message.role == "tool":
+            inside = _result(asked.pop() if asked else ToolCall("", ""), message)
+        else:
+            author = message.story.author if message.story else "caller"
+            inside = _heading("user" if author == "caller" else f"user, written by a {author}")
+            inside += _content(message)
+        kind = "error" if message.is_error else message.role
+        yield f'<{tag} class="message {kind}">{inside}</{tag}>'
+        yield from after.pop(index + 1, ())
+    for slot, call in zip(
+        run.batch, run.messages[-1].tool_calls if run.batch else (), strict=False
+    ):
+        yield _open_call(slot, call)
+    if run.partial_text:
+        yield f"<aside>{_heading('shown before the halt')}{_block(run.partial_text)}</aside>"
+    if run.answer is not None:
+        own = ' id="answer"' if tag == "article" else ""
+        yield f'<aside class="answer"{own}>{_heading("answer")}{_block(run.answer)}</aside>'
+
+
+def halt_in_words(hop: Hop, run: Run) -> tuple[str, str]:
+    """The reason and the detail of a halt. Format 1 has them only for the last."""
+    if hop.reason is None and hop is run.path[-1]:
+        return run.reason or "reason not recorded", run.detail or ""
+    return hop.reason or "reason not recorded", hop.detail or ""
+
+
+def _of_hop(hop: Hop, run: Run) -> Iterator[str]:
+    """What happened in a transition, and is in no message."""
+    for exchange in hop.exchanges:
+        if not exchange.is_turn or exchange.stop is None:
+            title = f"a model call in {hop.source}" + (", with no reply" * (exchange.stop is None))
+            said = _block(exchange.reply.text) if exchange.reply and exchange.reply.text else ""
+            inside = _heading(title) + _attempts(exchange.attempts) + said
+            yield f'<aside class="{"trouble" if exchange.error else ""}">{inside}</aside>'
+    yield _sub_runs(hop.runs)
+    if hop.refused_by:
+        heading = _heading(f"the answer was refused by {hop.refused_by}")
+        yield f'<aside class="trouble">{heading}</aside>'
+    if hop.dest == "halted":
+        reason, detail = halt_in_words(hop, run)
+        yield f'<aside class="halt">{_heading(f"halted ({reason})")}{_block(detail)}</aside>'
+
+
+def _heading(title: str, *marks: str) -> str:
+    return (
+        f"<h2>{text(title)}{''.join(f' <mark>{text(each)}</mark>' for each in marks if each)}</h2>"
+    )
+
+
+def _note(words: str) -> str:
+    return f'<p class="note">{text(words)}</p>'
+
+
+def _block(words: str) -> str:
+    lines = words.count("\n") + 1
+    if lines <= _LINES_SHOWN and len(words) <= _CHARACTERS_SHOWN:
+        return f'<pre dir="auto">{text(words)}</pre>'
+    size = counted(lines, "line") if lines > _LINES_SHOWN else counted(len(words), "character")
+    more = f'<button class="more" aria-expanded="false">Show all {size}</button>'
+    return f'<pre dir="auto" class="long">{text(words)}</pre>{more}'
+
+
+def _content(message: Message) -> str:
+    images = (
+        f'<div class="image"><img src="{e.url}" alt="An image"></div>' for e in message.images
+    )
+    return (_block(message.content) if message.content else "") + "".join(images)
+
+
+def _reply(message: Message, turn: Turn | None) -> str:
+    spent = _note(str(turn)) if turn else ""
+    tries = _attempts(turn.attempts) if turn and len(turn.attempts) > 1 else ""
+    names = ", ".join(each.name for each in message.tool_calls[:20])
+    names += ", and more" * (len(message.tool_calls) > 20)
+    return spent + tries + _content(message) + (_note(f"calls {names}") if names else "")
+
+
+def _attempts(attempts: Iterable[Any]) -> str:
+    lines = (
+        f"{each.model}, {counted(each.usage.total_tokens, 'token')}, {duration(each.seconds)}: "
+        + (f"failed: {each.error}" if each.error else "answered")
+        for each in attempts
+    )
+    return (
+        f'<ol class="note">{"".join(f"<li>attempt with {text(each)}</li>" for each in lines)}</ol>'
+    )
+
+
+def _result(asked: ToolCall, result: Message) -> str:
+    story = result.story or Story()
+    ran = asked if story.name is None else asked.replace(name=story.name, arguments=story.arguments)
+    heading = _heading(
+        result_title(result, ran.name), *_marks(story, _STATUS.get(story.status or "", ""))
+    )
+    return heading + _call(asked, ran, story.pending_id) + _sub_runs(story.runs) + _content(result)
+
+
+def _open_call(slot: Slot, asked: ToolCall) -> str:
+    status = "" if slot.result or slot.pending else "under way" if slot.started else "not yet run"
+    title = f"call to {slot.call.name}"
+    heading = _heading(title, "waits for a decision" * slot.pending, *_marks(slot, status))
+    inside = heading + _call(asked, slot.call, slot.pending_id) + _sub_runs(slot.runs)
+    inside += _content(slot.result) if slot.result else ""
+    return f'<div class="message open{" pending" * slot.pending}">{inside}</div>'
+
+
+def _marks(record: Story | Slot, status: str) -> Iterator[str]:
+    if decision := record.decision:
+        when = datetime.fromtimestamp(decision.at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+        yield f"{decision_in_words(decision)}, {'a function' if decision.is_automatic else when}"
+    if (judged := record.judged) and (judged.refused_by or judged.asked_by):
+        yield (
+            f"refused by {judged.refused_by}" if judged.refused_by else f"held by {judged.asked_by}"
+        )
+    yield status
+
+
+def _call(asked: ToolCall, ran: ToolCall, pending_id: str) -> str:
+    shown = _note(f"{ran.name}, id {pending_id or ran.id}") + _arguments(ran.arguments)
+    if (ran.name, ran.arguments) != (asked.name, asked.arguments):
+        shown += f'<div class="asked">{_note(f"changed; the model asked for {asked.name} with")}'
+        shown += f"{_arguments(asked.arguments)}</div>"
+    return f'<div class="call">{shown}</div>'
+
+
+def _arguments(arguments: Any) -> str:
+    """Text of several lines, such as code, is shown as it is. All else is JSON."""
+    if not isinstance(arguments, dict):
+        return _block(str(arguments))
+
+    def shown(value: object) -> str:
+        if isinstance(value, str) and "\n" in value:
+            return value
+        line = json.dumps(value, ensure_ascii=False, default=repr)
+        if isinstance(value, dict | list) and "\\n" in line:
+            pairs = value.items() if isinstance(value, dict) else enumerate(value, 1)
+            return "\n".join(f"{k}:\n  " + shown(v).replace("\n", "\n  ") for k, v in pairs)
+        return line
+
+    rows = (f"<dt>{text(str(k))}</dt><dd>{_block(shown(v))}</dd>" for k, v in arguments.items())
+    return f"<dl>{''.join(rows)}</dl>"
+
+
+def _sub_runs(runs: Iterable[Run] | None) -> str:
+    return "".join(
+        f'<details class="sub" open><summary>sub-agent: {text(outcome(each))}</summary>'
+        f"{''.join(transcript(each, 'div'))}</details>"
+        for each in runs or ()
+    )
