@@ -25,7 +25,7 @@ from .window import Window
 
 _ROOM = "statemachine_agent.room"
 """The note with the size of messages that the model's context is known to hold."""
-_SHORTEST_RESULT = 200
+_SHORTEST = 200
 
 _new_notes: ContextVar[dict[str, Any]] = ContextVar("new_notes")
 """Carries notes from `wrap_model`, which returns no run, out to `wrap`."""
@@ -82,7 +82,7 @@ class Windowing(Middleware):
             return await self._narrowed(step, run, request, self._window)
         run = await self._narrowed(step, run, request, self._window.within(known["tokens"]))
         assert run.request is not None
-        messages = _with_shorter_results(run.request.messages, known["tokens"])
+        messages = _shortened(run.request.messages, run.messages[run.goal_index], known["tokens"])
         return run.replace(request=run.request.replace(messages=messages))
 
 
@@ -90,14 +90,19 @@ def _size(messages: Sequence[Message]) -> int:
     return sum(map(estimate_tokens, messages))
 
 
-def _with_shorter_results(messages: Sequence[Message], tokens: int) -> Sequence[Message]:
-    """A window always keeps the newest results. If those alone are too large, cut the longest."""
-    most = max((len(each.content) for each in messages if each.role == "tool"), default=0)
+def _shortened(messages: Sequence[Message], goal: Message, tokens: int) -> Sequence[Message]:
+    """A window always keeps the newest messages. If those are too large, cut the longest of them.
+
+    The goal is never cut, so one that cannot fit is an error.
+    """
+    most = max((len(each.content) for each in messages if each != goal), default=0)
     shorter = messages
-    while _size(shorter) > tokens and most > _SHORTEST_RESULT:
-        most = max(_SHORTEST_RESULT, most * 3 // 4)
+    while _size(shorter) > tokens and most > _SHORTEST:
+        most = max(_SHORTEST, most * 3 // 4)
         shorter = [
-            each.replace(content=shorten(each.content, most)) if each.role == "tool" else each
+            each.replace(content=shorten(each.content, most))
+            if len(each.content) > most and each != goal
+            else each
             for each in messages
         ]
     return shorter

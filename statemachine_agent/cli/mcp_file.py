@@ -21,6 +21,11 @@ from .exits import Failure
 MAX_BYTES = 10_000_000
 _LONGEST_IN_SECONDS = 3600
 """Some clients write `timeout` in seconds, up to this many, and the others in milliseconds."""
+_OTHER_WORDS = {
+    **dict.fromkeys(("tools", "includeTools", "enabledTools", "enabled_tools"), "only"),
+    "disabled_tools": "disabledTools",
+    "env_file": "envFile",
+}
 _UNSUPPORTED = ("oauth", "auth", "sandboxEnabled", "sandbox", "headersHelper")
 
 
@@ -37,7 +42,6 @@ class _Entry(msgspec.Struct, rename="camel"):
     http_url: str = ""
     headers: dict[str, str] | None = None
     only: list[str] | None = None
-    include_tools: list[str] | None = None
     disabled_tools: list[str] = []
     exclude_tools: list[str] = []
     timeout: float | None = None
@@ -64,7 +68,7 @@ def read_servers(path: Path) -> dict[str, MCPServer]:
     servers = {}
     for name, fields in lists[0].items():
         try:
-            entry = msgspec.convert(fields, _Entry, strict=False)
+            entry = msgspec.convert(_in_usual_words(fields), _Entry, strict=False)
             if entry.enabled and not entry.disabled:
                 for key in filter(fields.get, _UNSUPPORTED):
                     raise ValueError(f'"{key}" is not supported; remove it, or disable the server')
@@ -72,6 +76,12 @@ def read_servers(path: Path) -> dict[str, MCPServer]:
         except (msgspec.ValidationError, ValueError, OSError) as error:
             raise Failure(f"{path}: server {name!r}: {error}") from None
     return servers
+
+
+def _in_usual_words(fields: object) -> object:
+    if not isinstance(fields, dict):
+        return fields
+    return {_OTHER_WORDS.get(key, key): value for key, value in fields.items() if value is not None}
 
 
 def _parsed(path: Path) -> Any:
@@ -97,7 +107,7 @@ def _server(entry: _Entry, project: Path) -> MCPServer:
         raise ValueError("the old SSE transport is not supported; use its streamable HTTP URL")
     timeout = entry.timeout or 60
     options: dict[str, Any] = {
-        "only": entry.include_tools if entry.only is None else entry.only,
+        "only": None if entry.only == ["*"] else entry.only,
         "without": [*entry.disabled_tools, *entry.exclude_tools],
         "timeout": timeout / (1000 if timeout > _LONGEST_IN_SECONDS else 1),
         "restart": entry.restart,

@@ -13,7 +13,7 @@ from typing import Any
 
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.message import ToolCall
-from statemachine_agent.core.values.model import Reply
+from statemachine_agent.core.values.model import Reply, Request
 
 _THOUGHTS = {
     **{
@@ -28,21 +28,44 @@ _THOUGHTS = {
     "<|channel|>analysis": "<|end|>",
 }
 """How reasoning opens at the start of a reply, and how it then closes."""
-_CALLS = (
-    *("<tool_call>", "<function=", "<function_calls>", "<minimax:tool_call>", "<seed:tool_call>"),
-    *("[TOOL_CALLS]", "<|python_tag|>", "<|tool_call", "<|START_ACTION|>", "<\uff5cDSML\uff5c"),
+_ASKED_FOR = ("<thinking>", "<thought>", "<reasoning>")
+"""A prompt may ask for these, and they are then part of the answer."""
+_TAGS = (
+    "tool_call",
+    "function_call",
+    "function_calls",
+    "TOOLCALL",
+    "minimax:tool_call",
+    "seed:tool_call",
+)
+_IN_PROSE_TOO = (*(f"<{tag}>" for tag in _TAGS), "[TOOL_CALLS]", "<function=", "<invoke name=")
+"""These open a call only where something shaped like one follows."""
+_TOKENS = (
+    *("<|python_tag|>", "<|python_start|>", "<|tool_call", "<|START_ACTION|>", "<\uff5cDSML\uff5c"),
     *("<\uff5ctool\u2581call", "<|start|>assistant", "<|channel|>commentary"),
 )
+_CALLS = (*_IN_PROSE_TOO, *_TOKENS)
 """How a call opens, anywhere in a reply."""
-_BARE_CALL = '{"name"'
+_BARE_CALLS = ('{"name"', '{"type":"function"', '[{"name"', "functools[")
+"""How a reply that is only a call may begin, apart from whitespace."""
 
-_CODE = r"```.*?(?:```|\Z)|`[^`\n]*`"
-_CALL = re.compile(f"{_CODE}|({'|'.join(map(re.escape, _CALLS))})", re.DOTALL)
+_CODE = r"```.*?(?:```|\Z)|`[^`\n]*`|(?<![^\n])(?: {4}|\t)[^\n]*"
+_SHAPED = r"(?=\s*(?:[{\[<]|\Z|[\w.-]+[(\[{<\n])|\"?[\w.-]+\"?>\s*[{<])"
+_CALL = re.compile(
+    f"{_CODE}|((?:{'|'.join(map(re.escape, _IN_PROSE_TOO))}){_SHAPED}"
+    f"|{'|'.join(map(re.escape, _TOKENS))})",
+    re.DOTALL,
+)
 # A chat template may have opened the reasoning already, so that the reply only closes it.
-_LONE_CLOSE = re.compile(rf"{_CODE}|<think>.*|((?<![ \"'])</think>|</think>(?=\n))", re.DOTALL)
+_LONE_CLOSE = re.compile(rf"{_CODE}|<think>.*|((?:(?<![^\w.!?\n])|(?<=[.!?] ))</think>)", re.DOTALL)
 _FINAL = re.compile(r"(<\|start\|>assistant)?<\|channel\|>final<\|message\|>")
-_JSON_CALL = re.compile(r"\s*(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)?\s*(?=[{\[])")
-_CALL_END = re.compile(r"\s*(?:</tool_call>|<\|eom_id\|>)?\s*")
+_JSON_CALL = re.compile(
+    r"\s*(?:<tool_call>|<function_call>|<TOOLCALL>|\[TOOL_CALLS\]|<\|python_tag\|>|functools)?\s*(?=[{\[])"
+)
+_CALL_END = re.compile(r"\s*(?:</(?:tool_call|function_call|TOOLCALL)>|<\|eom_id\|>|;)?\s*")
+_NAMED_FIRST = re.compile(
+    r'\s*(?:(?:functools)?\[?\s*\{\s*"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)"|\[([\w-]+)\()'
+)
 
 UNREAD_CALL = (
     "Your reply has a tool call written as text, which could not be read, so nothing ran. "
@@ -50,13 +73,22 @@ UNREAD_CALL = (
 )
 
 
-def unmarked(reply: Reply, tools: Collection[str], key: str) -> Reply:
+def thoughts_for(request: Request) -> dict[str, str]:
+    """How reasoning may open and close in the reply to this request."""
+    asked = next((each.content for each in reversed(request.messages) if each.role == "user"), "")
+    wanted = [tag for tag in _ASKED_FOR if tag in request.system or tag in asked]
+    return {tag: close for tag, close in _THOUGHTS.items() if tag not in wanted}
+
+
+def unmarked(
+    reply: Reply, tools: Collection[str], key: str, thoughts: dict[str, str] = _THOUGHTS
+) -> Reply:
     """The reply with only prose as its text. What was taken out is kept in `vendor`, under `key`.
 
     A call in the text is read if it is plain JSON that names one of the offered `tools`.
     """
     whole, changes = reply.text, dict[str, Any]()
-    text = _after_reasoning(whole)
+    text = _after_reasoning(whole, thoughts)
     if tools and (start := _start_of_calls(text, tools)) is not None:
         if reply.stop == "end" and not reply.tool_calls:
             calls = _calls_in(text[start:], tools)
@@ -70,10 +102,10 @@ def unmarked(reply: Reply, tools: Collection[str], key: str) -> Reply:
     return reply.replace(text=text, vendor={**(reply.vendor or {}), key: taken_out}, **changes)
 
 
-def _after_reasoning(whole: str) -> str:
+def _after_reasoning(whole: str, thoughts: dict[str, str]) -> str:
     text = whole
-    while opening := next(filter(text.lstrip().startswith, _THOUGHTS), None):
-        text = text.partition(_THOUGHTS[opening])[2].lstrip()
+    while opening := next(filter(text.lstrip().startswith, thoughts), None):
+        text = text.partition(thoughts[opening])[2].lstrip()
     if text is whole and "</think>" in text and (close := _first(_LONE_CLOSE, text)):
         text = text[close.end() :].lstrip()
     if final := _FINAL.match(text):
@@ -87,7 +119,9 @@ def _first(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
 
 
 def _start_of_calls(text: str, tools: Collection[str]) -> int | None:
-    if text.lstrip().startswith("{") and _calls_in(text, tools):
+    if (named := _NAMED_FIRST.match(text)) and (named[1] or named[2]) in tools:
+        return 0
+    if text.lstrip().startswith(("{", "[")) and _calls_in(text, tools):
         return 0
     found = _first(_CALL, text) if any(each in text for each in _CALLS) else None
     return found.start() if found else None
@@ -122,9 +156,10 @@ def _call(name: object, arguments: Any = None, parameters: Any = None, **rest: A
 class Prose:
     """Lets the pieces of a stream through, unless they are markup or may turn out to be."""
 
-    def __init__(self, has_tools: bool) -> None:
+    def __init__(self, has_tools: bool, thoughts: dict[str, str] = _THOUGHTS) -> None:
+        self.thoughts = thoughts
         self._calls = _CALLS if has_tools else ()
-        self._first = (*_THOUGHTS, "<|channel|>", "<|start|>", *[_BARE_CALL] * has_tools)
+        self._first = (*thoughts, "<|channel|>", "<|start|>", *_BARE_CALLS * has_tools)
         self._held, self._close = "", ""
         self._has_begun = self._has_thought = self._is_over = False
         self._shown: list[str] = []
@@ -151,13 +186,13 @@ class Prose:
                 text, self._close, self._has_thought = after, "", True
             bare = text.lstrip()
             self._held = bare if self._has_thought else text
-            if opening := next(filter(bare.startswith, _THOUGHTS), None):
-                self._close = _THOUGHTS[opening]
-            elif any(each.startswith(bare) for each in self._first):
+            if opening := next(filter(bare.startswith, self.thoughts), None):
+                self._close = self.thoughts[opening]
+            elif any(each.startswith("".join(bare.split())) for each in self._first):
                 return ""
             else:
                 text, self._has_begun = self._held, True
-                self._is_over = bare.startswith(self._first)
+                self._is_over = "".join(bare.split()).startswith(self._first)
         starts = [place for each in self._calls if (place := text.find(each)) >= 0]
         if starts or self._is_over:
             shown, self._is_over = "" if self._is_over else text[: min(starts)].rstrip(), True

@@ -15,7 +15,7 @@ from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.model import ModelError, Reply, Request, Stop, Usage
 
 from . import failures
-from .markup import Prose, unmarked
+from .markup import Prose, thoughts_for, unmarked
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError, OverflowError)
 _decode = msgspec.json.Decoder().decode
@@ -51,7 +51,7 @@ class Reader:
     def expect_markup(self, request: Request) -> None:
         """Keep the model's own markup out of the text of the reply to this request."""
         self._tools = {each.name for each in request.tools}
-        self.prose = Prose(has_tools=bool(self._tools))
+        self.prose = Prose(bool(self._tools), thoughts_for(request))
 
     @property
     def passed_cap(self) -> bool:
@@ -172,7 +172,9 @@ class Reader:
         return self._unmarked(reply.replace(usage=self.billed()))
 
     def _unmarked(self, reply: Reply) -> Reply:
-        return unmarked(reply, self._tools, f"{self.vendor}:markup") if self.prose else reply
+        if self.prose is None:
+            return reply
+        return unmarked(reply, self._tools, f"{self.vendor}:markup", self.prose.thoughts)
 
 
 def count(counts: Any, *path: str) -> int:

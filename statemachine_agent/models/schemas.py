@@ -98,7 +98,11 @@ def _flattened(schema: Schema) -> Schema:
             in_all = (n for n in needs if all(n in other.get("required", ()) for other in members))
             required += needs if combiner == "allOf" else in_all
     properties = {name: _any_of(each) for name, each in offers.items()}
-    properties |= schema.get("properties", {})
+    for name, own in schema.get("properties", {}).items():
+        offered = properties.get(name)
+        properties[name] = (
+            offered | own if isinstance(offered, dict) and isinstance(own, dict) else own
+        )
     dropped = ("allOf", *_CHOICES, "enum", "not", "discriminator")
     flat = {name: value for name, value in schema.items() if name not in dropped}
     flat |= {"type": "object", "properties": properties}

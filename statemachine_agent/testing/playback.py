@@ -36,6 +36,7 @@ from statemachine_agent.core.values.batch import HALTED, NO_TIME
 from statemachine_agent.core.values.errors import LimitReached
 from statemachine_agent.core.values.model import Billing, billing_of
 
+from .fake_clock import FakeClock
 from .recording import Differs, Recording
 
 _TOO_LATE = (f"Not run: {HALTED}", NO_TIME)
@@ -48,6 +49,14 @@ _playing: ContextVar[tuple[Step, Exchange | None] | None] = ContextVar("playing"
 def _saved_call() -> Exchange | None:
     playing = _playing.get()
     return playing[1] if playing else None
+
+
+async def _spend(step: Step, seconds: float) -> None:
+    """Let time pass. A sleep on a fake clock is slow, and is needed only to meet a deadline."""
+    if isinstance(clock := step.agent.clock, FakeClock) and seconds < step.time_left:
+        clock.advance(seconds)
+    else:
+        await step.sleep(seconds)
 
 
 def _was_turned_away(result: Message) -> bool:
@@ -82,7 +91,7 @@ class InnerStandIn(Middleware):
         if visit.other_tokens > 0:
             charge(step, Usage(visit.other_tokens), before.cost + visit.dollars)
             visit.other_tokens = 0
-        await step.sleep(max(0, visit.seconds - (step.elapsed - before.elapsed)))
+        await _spend(step, max(0, visit.seconds - (step.elapsed - before.elapsed)))
 
     def model_for(self, model: Model) -> Model:
         if isinstance(model, _SavedModel):
@@ -195,7 +204,7 @@ class OuterStandIn(Middleware):
             await self._inner.spend_the_rest(step)
             return await call_next(step, request)
         reply = await call_next(step, request) if exchange.sent else None
-        await step.sleep(exchange.seconds)
+        await (_spend(step, exchange.seconds) if exchange.is_turn else step.sleep(exchange.seconds))
         is_last = not self._recording.visit(step).exchanges
         if is_last and not exchange.is_turn and not self._inner.is_at_work:
             # A middleware made this call, so the inner stand-in may have had its turn already.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -142,13 +143,11 @@ class Files:
     def _found(self, path: str, glob: str) -> Iterator[str]:
         if not (start := self._inside(path)).exists():
             raise ToolError(f"There is no {path} in the workspace.")
+        globs = _spelled_out(glob.removeprefix("./"))
         for file in files_under(start, self.workspace):
             name = file.relative_to(self.workspace).as_posix()
             forms = file.name, name, file.relative_to(start).as_posix()
-            if any(
-                fnmatchcase(each, glob) or fnmatchcase(each, glob.replace("**/", ""))
-                for each in forms
-            ):
+            if any(fnmatchcase(form, each) for form in forms for each in globs):
                 yield name
 
     def _read(self, path: str) -> str:
@@ -191,6 +190,13 @@ class Files:
     def _check_size(self, path: str, size: int) -> None:
         if size > self.max_bytes:
             raise ToolError(f"{path} is {size:,} bytes, and the limit is {self.max_bytes:,}.")
+
+
+def _spelled_out(glob: str) -> set[str]:
+    """The plain patterns that one with "{a,b}" or "**/" stands for."""
+    choice = re.fullmatch(r"(.*?)\{(.*?)\}(.*)", glob)
+    globs = [choice[1] + each + choice[3] for each in choice[2].split(",")] if choice else [glob]
+    return {*globs, *(each.replace("**/", "") for each in globs)}
 
 
 def _bounded(lines: Iterable[str], most: int, what: str) -> str:

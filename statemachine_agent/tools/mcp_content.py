@@ -55,7 +55,9 @@ def _is_said(data: Any, texts: list[str]) -> bool:
     """Whether the text has the structured data already. Servers wrap a plain value in one field."""
     inner = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
     values = [_decoded(each) for each in texts]
-    if isinstance(inner, list) and any(isinstance(e, dict) and "mimeType" in e for e in inner):
+    if isinstance(inner, list) and any(
+        isinstance(e, dict) and {"mimeType", "data"} <= {*e} for e in inner
+    ):
         return True  # It repeats the images.
     forms = [*values, *texts, values, texts, "\n".join(texts)] if texts else []
     return data in forms or inner in forms

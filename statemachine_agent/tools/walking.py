@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from glob import escape
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-_Ignores = list[tuple[Path, Any]]
+
+class _Pattern(NamedTuple):
+    """One line of a .gitignore. The package pathspec differs from Git on negated folders."""
+
+    parts: list[str]
+    ignores: bool
+    is_for_folders: bool
+
+
+_Ignores = list[tuple[Path, list[_Pattern]]]
 """Each folder that has patterns, outermost first, with those patterns."""
 
 
@@ -43,21 +55,40 @@ def _is_own_file(path: Path, workspace: Path) -> bool:
 
 
 def _with_patterns(ignores: _Ignores, folder: Path, name: str) -> _Ignores:
-    from pathspec import GitIgnoreSpec
-
-    file, patterns = folder / name, list[Any]()
+    file = folder / name
     if not os.path.isfile(file) or file.is_symlink():
         return ignores
-    for line in file.read_text("utf-8-sig", "replace").splitlines():
-        with suppress(ValueError):  # Git also skips a pattern that it cannot read.
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [*ignores, (folder, GitIgnoreSpec(patterns))]
+    lines = (
+        re.sub(r"(?<!\\) +$", "", e) for e in file.read_text("utf-8-sig", "replace").splitlines()
+    )
+    return [*ignores, (folder, [_pattern(each) for each in lines if each and each[0] != "#"])]
+
+
+def _pattern(line: str) -> _Pattern:
+    bare = line.removeprefix("!").removesuffix("/")
+    glob = re.sub(r"\\(.)", lambda found: escape(found[1]), bare.replace("[^", "[!"))
+    parts = glob.removeprefix("/").split("/") if "/" in glob else ["**", glob]
+    # At the end, "**" is all that is inside a folder, and not the folder itself.
+    return _Pattern([*parts, "*"] if parts[-1] == "**" else parts, line[0] != "!", line[-1] == "/")
 
 
 def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
-    """The nearest file of patterns that says anything about the path decides."""
+    """The last pattern that matches, in the nearest file that has one, decides."""
     for folder, patterns in reversed(ignores):
-        name = path.relative_to(folder).as_posix() + "/" * is_folder
-        if (verdict := patterns.check_file(name).include) is not None:
-            return bool(verdict)
+        names = path.relative_to(folder).parts
+        for each in reversed(patterns):
+            if (is_folder or not each.is_for_folders) and _matches(each.parts, names):
+                return each.ignores
     return False
+
+
+def _matches(parts: list[str], names: tuple[str, ...]) -> bool:
+    if not fnmatchcase(names[-1], parts[-1]):
+        return False
+    reached = {0}
+    for part in parts:
+        if part == "**":
+            reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
+        else:
+            reached = {n + 1 for n in reached if n < len(names) and fnmatchcase(names[n], part)}
+    return len(names) in reached

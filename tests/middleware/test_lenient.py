@@ -103,3 +103,40 @@ def test_the_model_sees_all_of_a_docstring_but_its_parameters(parameters):
     cut.__doc__ = f"Cut.\n\n{parameters}\n\nReturns:\n    The rest.\n\nWarning:\n    It is final."
     description = tool(cut).schema.description
     assert description == "Cut.\n\nReturns:\n    The rest.\n\nWarning:\n    It is final."
+
+
+@dataclass
+class Update:
+    kind: Literal["update"]
+    due: str | None = "kept"
+    tries: int = 3
+
+
+@dataclass
+class Create:
+    kind: Literal["create"]
+    due: int = 0
+
+
+def test_a_value_that_is_valid_for_the_member_that_is_meant_is_never_changed():
+    def save(change: Update | Create, stock: dict[str, int] | None = None) -> None: ...
+
+    saving = tool(save)
+    cleared = {"change": {"kind": "update", "due": None, "tries": None}}
+    assert saving.validate(cleared) == {"change": Update("update", None)}
+    texts = {"change": {"kind": "update", "due": "3.0", "tries": "5"}}
+    assert saving.validate(saving.mend(texts, lenient=True)) == {
+        "change": Update("update", "3.0", 5)
+    }
+    assert saving.mend(in_a_map := cleared | {"stock": {"pears": None}}) is in_a_map
+
+
+def test_a_list_of_parameters_that_cannot_be_read_stays_in_the_description():
+    def visit(city: str) -> None:
+        """Visit.
+
+        Args:
+            city - its name
+        """
+
+    assert "city - its name" in tool(visit).schema.description

@@ -81,3 +81,13 @@ def test_with_down_to_most_requests_extend_the_one_before():
     assert {len(each.messages) - 1 for each in requests[10:]} == set(range(10, 21, 2))
     with pytest.raises(ValueError, match="down_to is 30"):
         HistoryWindow(20, down_to=30)
+
+
+@pytest.mark.parametrize("window", [Summarize(20), HistoryWindow(20)], ids=repr)
+def test_a_message_that_was_too_large_does_not_spoil_the_next(tmp_path, window):
+    agent, talk = (
+        Agent(small_model()[0], [read], middleware=[window]),
+        Conversation(tmp_path / "db", "a"),
+    )
+    states = [talk.run(agent, each).state for each in ("Hi.", "word " * 9000, "One.", "Two.")]
+    assert states == ["done", "halted", "done", "done"]

@@ -46,9 +46,14 @@ PROSE = [
     (f"<think>Maybe <tool_call>{SUM}</tool_call></think>No.", "No."),
     (f"Let me add.\n<tool_call>\n{SUM}\n</tool_call>", "Let me add."),
     (SUM, ""),
+    (f"[\n  {SUM}]", ""),
+    (SUM[:-1], ""),
 ]
 UNTOUCHED = [
     "Models write <think> and then </think> around it.",
+    "It ends with a closing tag (</think>), and then answers.",
+    "Like this:\n\n    some text</think>\n\nSee?",
+    "Qwen wraps each call in <tool_call> tags, as <function=main> at 0x1f does not.",
     "Close it with `</think>`.",
     f"For example:\n```\n<tool_call>{SUM}</tool_call>\n```\nLike that.",
     '{"name": "Ann", "arguments": {}}',
@@ -102,3 +107,8 @@ def test_a_call_that_is_echoed_in_the_text_runs_once(server):
     server.send(CHAT.body("Three."))
     run = Agent(CHAT.model("m", server.url), [add]).run("Go.")
     assert (run.messages[1].content, results(run)) == ("", ["3"])
+
+
+def test_a_tag_that_the_prompt_asks_for_stays(server):
+    server.send(CHAT.body(text := "<reasoning>Why.</reasoning><label>a</label>"))
+    assert Agent(CHAT.model("m", server.url), system="Use <reasoning>.").run("Go.").answer == text

@@ -6,7 +6,7 @@ import pytest
 from statemachine_agent import Agent
 from statemachine_agent.cli import main
 from statemachine_agent.middleware import Approval
-from statemachine_agent.stores import Conversation, Quota, RunBusy, Save, StoreError
+from statemachine_agent.stores import Conversation, Quota, RunBusy, Save, Store, StoreError
 
 from ..cast import ADD, add, agent
 from .test_store import ECHO
@@ -111,4 +111,5 @@ def test_a_run_between_two_steps_stays_until_it_has_lain_for_a_day(store, monkey
 def test_a_run_that_is_deleted_during_the_listing_is_left_out(store, monkeypatch):
     gone, kept, find = lone(store), lone(store), store.find
     monkeypatch.setattr(store, "find", lambda name: (find(name), store.delete_records([gone]))[0])
+    monkeypatch.setattr(type(store), "_newest", Store._newest)  # noqa: SLF001
     assert ids(store) == {kept}

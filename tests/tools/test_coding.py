@@ -1,6 +1,7 @@
 """Editing, listing and searching, and what a write keeps."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -113,3 +114,30 @@ def test_output_is_bounded_and_no_pattern_runs_away(files, tmp_path):
     for said in (files.list_files(), files.search_files("a!")):
         assert (len(said) < 21_000, "were left out" in said) == (True, True)
     assert files.search_files("^(a+)+$", regex=True) == "No line matches."
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "*\n!*/\n!*.py",
+        "data/**\n!data/b.csv",
+        "data/**\n!data/**/\n!.keep",
+        "/a.py\nraw/\n*.cs[u-w]  \n\\#c",
+        "**/raw/*\nsrc/**/b.py",
+    ],
+)
+def test_the_same_files_are_listed_as_git_lists(files, tmp_path, lines):
+    for name in (
+        "a.py",
+        "#c",
+        "src/a.py",
+        "src/b.py",
+        "src/x/b.py",
+        "data/b.csv",
+        "data/raw/.keep",
+    ):
+        files.write_file(name, "")
+    files.write_file(".gitignore", lines)
+    command = "git init -q && git ls-files --others --exclude-standard"
+    by_git = subprocess.check_output(command, shell=True, cwd=tmp_path, text=True)
+    assert sorted(files.list_files().split()) == sorted(by_git.split())

@@ -6,8 +6,9 @@ import ast
 import copy
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from ..values.arguments import decode_arguments, parse_arguments
@@ -21,39 +22,29 @@ _TYPES = {
     "null": type(None),
 }
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
+_LEFT_OUT = object()
 _ROUNDS = 4
 """Text that is read as an array or an object may have more to be read inside it."""
 _LONGEST_LITERAL = 100_000
 
 
-def without_refused_nulls(validator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Models write null for "leave this out". If leaving those out makes a call valid, do so."""
-    paths = {
-        tuple(each.instance_path)
-        for each in _faults(validator.iter_errors(arguments))
-        if each.instance is None and each.instance_path and isinstance(each.instance_path[-1], str)
-    }
-    mended = copy.deepcopy(arguments) if paths else arguments
-    for *above, name in paths:
-        del _at(mended, above)[name]
-    return mended if paths and validator.is_valid(mended) else arguments
+def mended(validator: Any, arguments: dict[str, Any], lenient: bool) -> dict[str, Any]:
+    """Valid arguments that these plainly stand for; or else these themselves.
 
-
-def as_declared(validator: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, with each value that has one reading as its declared type read so."""
+    Models write null for "leave this out". With `lenient`, a value that has one reading as its
+    declared type is read so too.
+    """
+    read = arguments
     for _ in range(_ROUNDS):
-        readings = {
-            tuple(fault.instance_path): reading
-            for fault in _faults(validator.iter_errors(arguments))
-            for reading in _readings(fault)
-            if fault.instance_path
-        }
-        if not readings:
+        if not (edits := _edits(validator.iter_errors(read), lenient)):
             break
-        arguments = copy.deepcopy(arguments)
-        for (*above, name), reading in readings.items():
-            _at(arguments, above)[name] = reading
-    return arguments
+        read = copy.deepcopy(read)
+        for (*above, name), value in edits.items():
+            if value is _LEFT_OUT:
+                del _at(read, above)[name]
+            else:
+                _at(read, above)[name] = value
+    return read if read is not arguments and validator.is_valid(read) else arguments
 
 
 def object_in(text: str) -> dict[str, Any] | str:
@@ -72,12 +63,29 @@ def object_in(text: str) -> dict[str, Any] | str:
     return text
 
 
-def _faults(errors: Iterable[Any]) -> Iterator[Any]:
-    """Each error of a validator, and for a choice, those of each of its members."""
+def _edits(errors: Iterable[Any], lenient: bool) -> dict[tuple[Any, ...], Any] | None:
+    """The new value for each place that has one of these errors; or None, if one has no mending."""
+    edits: dict[tuple[Any, ...], Any] = {}
+    unmended = set()
     for error in errors:
-        yield error
-        for member in getattr(error.kind, "context", ()):
-            yield from _faults(member)
+        place = tuple(error.instance_path)
+        if (
+            error.instance is None
+            and place
+            and ("properties", place[-1]) in pairwise(error.evaluation_path)
+        ):
+            edits[place] = _LEFT_OUT
+        elif members := getattr(error.kind, "context", None):
+            # Of a choice, only the member that needs the least mending is meant.
+            ways = sorted(filter(None, (_edits(each, lenient) for each in members)), key=len)
+            if not ways or any(len(each) == len(ways[0]) and each != ways[0] for each in ways):
+                return None
+            edits |= ways[0]
+        elif lenient and place and (readings := _readings(error)):
+            edits[place] = readings[0]
+        else:
+            unmended.add(place)
+    return edits if unmended <= edits.keys() else None
 
 
 def _readings(fault: Any) -> list[Any]:

@@ -20,6 +20,7 @@ from .shapes import Field, Schema, Shape, Shapes, object_shape
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _HEADINGS = "Args|Arguments|Params|Parameters|Keyword Args|Keyword Arguments|Other Parameters"
+_IS_FRAME = re.compile(rf"(?:{_HEADINGS}):?$|-+$|[:@]type ")
 _INDENTED = r"(?:\n*[ \t]+\S.*\n)*"
 _PARAMETER_LISTS = re.compile(
     rf"^(?:{_HEADINGS}):[ \t]*\n(?=\n*[ \t]){_INDENTED}"  # In Google's style.
@@ -52,6 +53,7 @@ class Signature:
         self._names = _local_names(self._source)
         every = inspect.signature(function).parameters.values()
         self._parameters = [each for each in every if each.name not in bound]
+        self._every_name = {each.name for each in every} | bound
         self._by_position = [each for each in every if each.kind is Parameter.POSITIONAL_ONLY]
         self.context = next((p.name for p in self._parameters if self._is_context(p)), None)
 
@@ -63,8 +65,24 @@ class Signature:
 
     @property
     def description(self) -> str:
-        """The docstring without its list of parameters, which goes into the schema."""
-        return re.sub(r"\n{3,}", "\n\n", _PARAMETER_LISTS.sub("", f"{self._doc}\n")).strip()
+        """The docstring, less its list of parameters if all of that has gone into the schema."""
+        described = [each for each in self._docstring.params if each.arg_name in self._every_name]
+        names = {each.arg_name for each in described}
+        said = " ".join(each.description or "" for each in described).split()
+
+        def unless_lost(found: re.Match[str]) -> str:
+            lines = (re.findall(r"\S+", each) for each in found[0].splitlines())
+            is_kept = (
+                words[-1] in said
+                or words[0].rstrip(":") in names
+                or _IS_FRAME.match(" ".join(words))
+                for words in lines
+                if words
+            )
+            return "" if all(is_kept) else found[0]
+
+        text = _PARAMETER_LISTS.sub(unless_lost, f"{self._doc}\n")
+        return re.sub(r"\n{3,}", "\n\n", text).strip()
 
     def shape(self) -> Shape:
         """The schema of the arguments, and how to build them.

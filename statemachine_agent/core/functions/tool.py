@@ -31,7 +31,7 @@ from ..values.model import ToolSchema
 from ..values.run import Run
 from .context import Context
 from .execution import execute
-from .mending import as_declared, object_in, without_refused_nulls
+from .mending import mended, object_in
 from .names import portable_name
 from .text import Output, to_text
 
@@ -190,7 +190,7 @@ class Tool(Generic[P, R]):
             decoded = parse_arguments(arguments)
             is_valid = self._validator.is_valid
             if is_valid(decoded) or is_valid(
-                decoded := without_refused_nulls(self._validator, decoded)
+                decoded := mended(self._validator, decoded, lenient=False)
             ):
                 return self._build(decoded)
             problems = list(self._problems(decoded))
@@ -213,8 +213,7 @@ class Tool(Generic[P, R]):
             arguments = object_in(arguments)
         with suppress(ValueError):  # The validator has refused a value that is not JSON.
             if isinstance(arguments, dict) and not self._validator.is_valid(arguments):
-                read = as_declared(self._validator, arguments) if lenient else arguments
-                return without_refused_nulls(self._validator, read)
+                return mended(self._validator, arguments, lenient)
         return arguments
 
     async def ainvoke(self, arguments: object = None, *, deps: Any = None) -> str:
