@@ -105,7 +105,7 @@ def jumps(run, edges):
     for hop, following in pairwise(run.path):
         stood_in = hop.source if hop.dest == "halted" else hop.dest
         # The one way back: a request that got no reply is assembled again.
-        unanswered = hop.dest == "halted" and not any(each.stop for each in hop.exchanges)
+        unanswered = hop.dest == "halted" and not (hop.exchanges and hop.exchanges[-1].stop)
         again = unanswered and (stood_in, following.source) == ("call_model", "assemble")
         if following.source != stood_in and not again:
             yield stood_in, following.source

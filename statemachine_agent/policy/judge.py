@@ -25,13 +25,6 @@ from .verdict import Breach, Verdict, out_of_phase, reason_of
 _QUICK = 0.0005
 """The event loop waits this long for the user's functions, if they took no longer last time."""
 
-_left_off: dict[tuple[int, int], tuple[object, Rulebook, Knowledge, Run]] = {}
-"""What each judge knew as it closed, by the ids of its rulebook and of its run's path.
-
-So a run that is stepped does not have its whole history read again for every step. An entry is
-taken by one judge only, and goes when its run does.
-"""
-
 
 class RuleJudge:
     """Everything that it knows comes from the transcript, so it needs to save nothing."""
@@ -66,8 +59,8 @@ class RuleJudge:
     def _caught_up(self) -> Knowledge:
         run, book = self._run, self._book
         if self._history is None:
-            _, kept_for, known, kept = _left_off.pop((id(book), id(run.path)), (None,) * 4)
-            if kept_for is book and kept and kept.messages is run.messages:
+            _, known, messages = book.left_off.pop(id(run.path), (None, None, None))
+            if messages is run.messages:
                 self._history, self._read_to = known, (len(run.messages), len(run.path))
         if self._history is None:
             self._history = Knowledge(book)
@@ -90,9 +83,9 @@ class RuleJudge:
 
     def close(self) -> None:
         if self._history and self._top is None and not self._run.finished:
-            key, known = (id(self._book), id(self._run.path)), self._caught_up()
-            dropper = weakref.ref(self._run.path, lambda _: _left_off.pop(key, None))
-            _left_off[key] = dropper, self._book, known, Run(messages=self._run.messages)
+            left_off, key = self._book.left_off, id(self._run.path)
+            dropper = weakref.ref(self._run.path, lambda _: left_off.pop(key, None))
+            left_off[key] = dropper, self._caught_up(), self._run.messages
 
     async def refusal(self, case: Case) -> Refusal | None:
         book, call = self._book, case.call

@@ -71,6 +71,13 @@ class Rulebook:
         """For each sub-agent that is a tool, all the tools that it can call."""
         self.of_states: set[str] = set()
         """The tools of the agents that custom states run."""
+        self.left_off: dict[int, tuple[Any, Any, Any]] = {}
+        """For each unfinished run, by the id of its path: a weak reference to that path, what its
+        judge knew as it closed, and the messages that it had read.
+
+        So a run that is stepped does not have its whole history read again for every step. An
+        entry is taken by one judge only, and goes when its run or this rulebook does.
+        """
         self._touching: dict[tuple[str, bool], list[_Touching]] = {}
 
     def _bound_rule(self, rule: Require) -> Require:

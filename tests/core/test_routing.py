@@ -76,6 +76,20 @@ def test_a_wrap_up_that_got_no_reply_does_not_halt_the_reopened_run():
     assert patient.run(halted.reopen()).state == "done"
 
 
+def test_a_reopened_run_that_skips_assemble_does_not_send_its_old_request_again():
+    machine = Machine().add_edge("check_controls", "call_model", lambda run: not run.proposal)
+    runner = agent(ADD, "42", middleware=[MaxTurns(1)], machine=machine)
+    run = runner.replace(middleware=[]).run(runner.run("Go.").reopen())
+    assert run.answer == "42"
+    assert [each.role for each in runner.model.requests[1].messages][-1] == "tool"
+
+
+def test_the_answer_of_a_wrap_up_is_not_proposed_again_after_reopening():
+    machine = Machine().add_edge("dispatch", "dispatch", lambda run: len(run.path) == 3)
+    halted = stopped_in("dispatch", agent("A guess.", middleware=[MaxTurns(1, wrap_up=True)]))
+    assert agent("42", machine=machine).run(halted.reopen()).answer == "42"
+
+
 @pytest.mark.parametrize(("last", "answer"), [("Polite.", "Polite."), ("Rude.", None)])
 def test_the_answer_of_a_wrap_up_goes_through_the_state_that_judges_answers(last, answer):
     runner = agent(ADD, last, middleware=[MaxTurns(2, wrap_up=True)], machine=judged_by(audit))

@@ -1,7 +1,9 @@
 """What makes a policy true: where it judges, in which order, and across pauses and sub-agents."""
 
+import gc
 import json
 import threading
+import weakref
 
 import pytest
 
@@ -294,3 +296,23 @@ def test_a_function_that_hangs_cannot_hold_a_run_past_its_deadline():
     run = Agent(saying(call("pay")), [pay], middleware=stack).run("Go.")
     release.set()
     assert (run.reason, [each.status for each in run.calls()]) == ("timeout", ["not_run"])
+
+
+def test_an_agent_whose_tool_holds_its_unfinished_run_is_collected():
+    def stepped():
+        runs = []
+
+        def count() -> int:
+            """Count the runs."""
+            return len(runs)
+
+        rule = Require("done", Fact("counted", after=count))
+        agent = Agent(FunctionModel(lambda _: call("count")), [count], middleware=[Policy(rule)])
+        runs.append(agent.start("Go."))
+        while runs[-1].state != "check_controls":
+            runs.append(agent.step(runs[-1]))
+        return weakref.ref(count)
+
+    left = stepped()
+    gc.collect()
+    assert left() is None

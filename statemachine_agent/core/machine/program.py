@@ -150,6 +150,8 @@ class Program:
         state = self.transitions[run.state].state
         if run.proposal is not None and not state.starts_over_at:
             return run  # Whatever judges the answer must see the reply that it came from.
+        if run.reply and run.request:  # The old request would look unanswered, and be sent again.
+            run = run.replace(request=self.request(run.messages))
         # Without its reply, so that a middleware does not count the same turn a second time.
         return run.replace(state=state.starts_over_at or state.name, reply=None)
 

@@ -288,7 +288,8 @@ class Run:
         if self.due_halt:
             # The model was told that it had to stop, so what it said is no proposal any more.
             notes = {key: value for key, value in self.notes.items() if key != _DUE_HALT}
-            return run.replace(notes=notes, proposal=None).tell(GO_ON)
+            reply = run.reply and run.reply.replace(stop="continue")
+            return run.replace(notes=notes, proposal=None, reply=reply).tell(GO_ON)
         model_spoke_last = self.messages[-1].role == "assistant" and not self.feedback
         return run.tell(GO_ON) if model_spoke_last and self.proposal is None else run
 
