@@ -90,6 +90,8 @@ def test_the_commands_of_the_command_line_s_page_do_what_it_says(server, monkeyp
         (0, "pending: a b"),
         (3, ""),
         (0, "I made a."),
+        (0, "run_command"),
+        (1, "of 2"),
         (0, ""),
         (0, "at most 3 turns"),
     ]

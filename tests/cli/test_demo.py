@@ -9,6 +9,9 @@ def test_the_demo_finishes_one_run_halts_another_and_draws_the_loop(cli, monkeyp
     assert (code, err) == (0, "")
     for line in ("scripted", "calculator -> 56088", "done after 2 turns", "halted (max_turns)"):
         assert line in out
+    assert "refund refused by Require(refund, verified)" in out
+    assert "Proved: Require(refund, verified)" in out
+    assert "A run may break Require(refund, ~refunded): (1) find_user succeeds." in out
     assert "check_controls" in Path("loop.svg").read_text()
 
 
