@@ -13,6 +13,7 @@ from statistics import median
 
 from statemachine_agent import Agent, Middleware, Reply, Request, ToolCall, Usage
 from statemachine_agent import middleware as m
+from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.stores import Save
 
 TURNS = 3000
@@ -65,6 +66,19 @@ def built_in(folder: str) -> list[Middleware]:
     ]
 
 
+def deployed(folder: str) -> list[Middleware]:
+    """What a service would use. No tracer provider is set, so spans are made but not exported."""
+    return [
+        m.Timeout(3600),
+        m.TokenBudget(10**9),
+        m.Retry(),
+        Policy(Require("done", Fact("added", after="add"))),
+        m.Tracing(),
+        m.EventLog(f"{folder}/deployed.jsonl"),
+        Save(f"{folder}/deployed.db"),
+    ]
+
+
 def measure(title: str, stack: list[Middleware]) -> None:
     marks: list[float] = []
 
@@ -84,6 +98,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for each in built_in(folder) if sys.argv[1:] else ():
             measure(repr(each), [each])
+        measure("MaxTurns alone", [])
+        measure("the deployed stack", deployed(folder))
         measure("all of them, and the store", built_in(folder))
 
 

@@ -6,7 +6,7 @@ import json
 import os
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import attrs
@@ -25,6 +25,7 @@ from statemachine_agent import (
 )
 
 _OUTCOME = ("state", "reason", "detail", "answer", "turns", "usage", "cost", "elapsed", "pending")
+_SCALARS = frozenset({type(None), str, int, float, bool})
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -48,20 +49,24 @@ class EventLog(Middleware):
         if isinstance(event, TextDelta | TextDiscarded):
             return
         head = {"time": datetime.now(UTC), "event": type(event).__name__, "run": event.run.id}
-        line = json.dumps(msgspec.to_builtins(_plain(head | _fields(event)), enc_hook=repr))
+        fields = {name: _plain(value) for name, value in _fields(event).items()}
+        line = json.dumps(msgspec.to_builtins(head | fields, enc_hook=repr))
         try:
             log = os.open(file, _APPEND, 0o666)
         except FileNotFoundError:
             file.parent.mkdir(parents=True, exist_ok=True)
             log = os.open(file, _APPEND, 0o666)
         # One unbuffered append, so that the lines of several processes do not mix.
-        with open(log, "wb", buffering=0) as lines:
-            lines.write(f"{line}\n".encode())
+        try:
+            os.write(log, f"{line}\n".encode())
+        finally:
+            os.close(log)
 
 
 def _fields(event: Event) -> dict[str, object]:
     """The event's own fields, with a request cut down to its size and a run to its outcome."""
-    fields = attrs.asdict(event, recurse=False)
+    kind: type = type(event)
+    fields = {name: getattr(event, name) for name in _logged_names(kind)}
     del fields["run"], fields["agent"]
     if isinstance(event, ModelCallStarted):
         request = event.request
@@ -71,17 +76,22 @@ def _fields(event: Event) -> dict[str, object]:
     return fields
 
 
+@cache
+def _logged_names(kind: type) -> tuple[str, ...]:
+    return tuple(each.name for each in attrs.fields(kind) if each.name not in ("vendor", "story"))
+
+
 def _plain(value: object) -> object:
     """`value` as dicts and lists, without vendor fields, stories or the bytes of images."""
-    if value is None or type(value) in (str, int, float, bool):
+    kind = type(value)
+    if kind in _SCALARS:
         return value
-    if isinstance(value, Image):
-        return repr(value)
-    if attrs.has(type(value)):
-        fields = attrs.asdict(value, recurse=False)  # type: ignore[arg-type]
-        return {
-            name: _plain(each) for name, each in fields.items() if name not in ("vendor", "story")
-        }
     if isinstance(value, dict):
         return {name: _plain(each) for name, each in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Image):
+        return repr(value)
+    if attrs.has(kind):
+        return {name: _plain(getattr(value, name)) for name in _logged_names(kind)}
+    return value
