@@ -51,6 +51,7 @@ def test_an_unknown_run_is_named(store):
 
 @pytest.mark.parametrize("window", [[], [HistoryWindow(4)]])
 def test_a_late_turn_writes_no_more_than_an_early_one(store, monkeypatch, window):
+    monkeypatch.setattr("statemachine_agent.stores.save._PULSE", 3600)  # No save by the clock.
     write, written, sizes = store.write, [], []
 
     def measured(record, fields, entries):

@@ -38,6 +38,7 @@ def test_a_stale_copy_cannot_decide_a_sub_agent_s_call_again(store):
 
 
 def test_a_sub_agent_s_turn_writes_only_what_is_new(store, monkeypatch):
+    monkeypatch.setattr("statemachine_agent.stores.save._PULSE", 3600)  # No save by the clock.
     write, written, sizes = store.write, [], []
 
     def measured(record, fields, entries):

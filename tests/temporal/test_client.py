@@ -192,7 +192,7 @@ async def test_a_long_run_starts_new_histories_and_no_step_reads_a_message_twice
             event.HasField("activity_task_scheduled_event_attributes")
             for event in (await handle.fetch_history()).events
         )
-    assert (len(run.path), steps) == (40, 40 % 7)
+    assert (len(run.path), steps) == (40, 20 % 7)  # A turn is four transitions and two steps.
     assert len(read) == 1 + len(run.messages)  # The goal by the worker, and all by the client.
 
 
