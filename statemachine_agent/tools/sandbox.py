@@ -66,7 +66,9 @@ class Sandbox:
     @staticmethod
     def environment() -> dict[str, str]:
         kept = {name: os.environ[name] for name in _HARMLESS if name in os.environ}
-        return kept | {"HOME": "/tmp", "TMPDIR": "/tmp"}
+        # The host's `python` may be a shim in a folder that the sandbox lacks, as with pyenv.
+        path = os.pathsep.join((kept.get("PATH", os.defpath), os.path.dirname(sys.executable)))
+        return kept | {"PATH": path, "HOME": "/tmp", "TMPDIR": "/tmp"}
 
 
 def _readable() -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Real bubblewrap, against files and a loopback server that each test makes."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -23,6 +24,13 @@ def work(tmp_path):
     (tmp_path / "work").mkdir()
     (tmp_path / "secret").write_text("secret")
     return tmp_path / "work"
+
+
+@needs_bubblewrap
+def test_python_is_found_where_the_path_leads_only_to_folders_outside(work, monkeypatch):
+    shell = Shell(work, sandbox=True)
+    monkeypatch.setenv("PATH", str(work.parent))
+    assert asyncio.run(shell.run_command("python3 -c 'import attrs; print(1)'")) == "1\n"
 
 
 @needs_bubblewrap
