@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from statemachine_agent import ToolCallEnded, last_run
-from statemachine_agent.testing import call, reply
+from statemachine_agent import Agent, ToolCallEnded, last_run
+from statemachine_agent.testing import FunctionModel, call, reply
 
 from ..cast import ADD, agent, endless, errors, python, results
 
@@ -85,3 +85,23 @@ def test_ctrl_c_propagates_and_the_run_is_reachable(start):
             print(run.reason, run.messages[-1].content[:15])
     """)
     assert (ended.stdout, ended.stderr) == ("interrupted Outcome unknown\n", "")
+
+
+def test_ctrl_c_while_a_run_is_being_handed_to_its_loop_still_halts_it(monkeypatch):
+    has_begun, hand_over = threading.Event(), asyncio.BaseEventLoop.call_soon_threadsafe
+
+    async def think(request):
+        has_begun.set()
+        await asyncio.sleep(60)
+
+    def interrupted(loop, *args, **keywords):
+        monkeypatch.undo()
+        hand_over(loop, *args, **keywords)
+        assert has_begun.wait(30)
+        raise KeyboardInterrupt
+
+    thinker = Agent(FunctionModel(think))
+    monkeypatch.setattr(asyncio.BaseEventLoop, "call_soon_threadsafe", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        thinker.run("Go.")
+    assert last_run(caught.value).reason == "interrupted"

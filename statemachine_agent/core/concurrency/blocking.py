@@ -56,11 +56,14 @@ def wait_for(work: Awaitable[T]) -> T:
     async def report() -> None:
         results.put(await outcome_of(work))
 
-    future = asyncio.run_coroutine_threadsafe(report(), _loop())
+    # Ctrl-C can come once the work has begun but before the call that starts it has returned. So
+    # that call is inside the `try`, and the loop itself notes the task that is to be cancelled.
+    loop, started = _loop(), list[asyncio.Task[None]]()
     try:
+        loop.call_soon_threadsafe(lambda: started.append(loop.create_task(report())))
         outcome = _take(results)
     except BaseException as interrupt:
-        future.cancel()
+        loop.call_soon_threadsafe(lambda: started and started[0].cancel())
         with suppress(Empty):
             if error := results.get(timeout=1).error:
                 # What the work attached to its cancellation, such as its run, goes with Ctrl-C.
