@@ -3,6 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 FILESYSTEM := .e2e/mcp/node_modules/@modelcontextprotocol/server-filesystem
 UV = UV_PYTHON=.e2e/$@/bin/python .e2e/$@/bin/uv pip
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The tests start hundreds of processes. Without cached bytecode, each would compile the package.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-quick docs lint test-install test-browser test-temporal test-lowest test-newest \
 	e2e bench bench-temporal clean
@@ -11,7 +15,7 @@ demo: .venv/demo.stamp
 	@$(BIN)/statemachine-agent demo
 
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(IN_PARALLEL)
 
 test-quick: .venv/dev.stamp
 	$(BIN)/python -m pytest -q tests/core tests/middleware tests/test_help.py tests/test_surface.py
@@ -48,7 +52,7 @@ test-lowest test-newest: .e2e/servers/bin/temporal $(FILESYSTEM)
 	$(call from_conda_forge,$@,python=$(VERSION) uv)
 	$(UV) compile --quiet --resolution $(RESOLUTION) --extra all pyproject.toml -o .e2e/$@/held.txt
 	$(UV) install --quiet -c .e2e/$@/held.txt -e '.[dev]'
-	.e2e/$@/bin/python -m pytest -m 'not e2e and not install and not browser'
+	.e2e/$@/bin/python -m pytest $(IN_PARALLEL) -m 'not e2e and not install and not browser'
 
 bench-temporal: .e2e/servers/bin/temporal .venv/dev.stamp
 	$(BIN)/python -m benchmarks.on_temporal

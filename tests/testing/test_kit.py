@@ -108,7 +108,7 @@ def test_a_wrong_path_says_where_and_why(expected, problem):
         (m.DoneTool(), {}),
         (m.Approval(["add"], decide=bool), {"tools": [add]}),
     ],
-    ids=repr,
+    ids=["StopRepeating", "Summarize", "DoneTool", "Approval"],
 )
 def test_a_sound_middleware_keeps_the_contract(sound, options):
     assert check_contract(sound, runs=30, **options) is None
