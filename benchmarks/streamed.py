@@ -13,9 +13,10 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
-from statistics import median
+from statistics import median, quantiles
 from typing import Any
 
 WARM, TURNS, PIECES = 50, 70, 100
@@ -174,48 +175,63 @@ async def agno(url: str, wire: str) -> AsyncIterator[str]:
 
 
 async def measure(who: str, url: str, wire: str) -> float:
+    marks.clear()
     text = "".join([piece async for piece in globals()[who](url, wire)])
     assert text.count("text ") == WARM + (TURNS + 1 - WARM) * PIECES, text.count("text ")
     return median(b - a for a, b in pairwise(marks[WARM:TURNS])) * 1000
 
 
-def compare(rounds: int) -> None:
-    os.environ.update(AGNO_TELEMETRY="false", NO_PROXY="127.0.0.1")
-    command = [sys.executable, __file__]
-    print("| ms of CPU a streamed turn | by hand | ours | Agno | ours / by hand | ours / Agno |")
-    with subprocess.Popen([*command, "serve"], stdout=subprocess.PIPE, text=True) as server:
+@contextmanager
+def process(*arguments: str) -> Iterator[subprocess.Popen[str]]:
+    pipe, command = subprocess.PIPE, [sys.executable, __file__, *arguments]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as started:
         try:
-            port = server.stdout.readline().strip()
-            for wire, pause in CASES:
-                names = ["by_hand", "ours", "agno"][: 2 + (wire != "responses")]
-                arguments = f"http://127.0.0.1:{port}/{pause}", wire
-                rows = [
-                    [float(subprocess.check_output([*command, who, *arguments])) for who in names]
-                    for _ in range(rounds)
-                ]
-                times = [f"{median(each):.1f}" for each in zip(*rows, strict=True)]
-                ratios = [
-                    f"{median(row[1] / row[n] for row in rows):.2f}"
-                    for n in (0, 2)
-                    if n < len(names)
-                ]
-                cells = [*times, *[""] * (3 - len(times)), *ratios]
-                print(
-                    f"| {wire}{', 1 ms between pieces' * pause} | {' | '.join(cells)} |", flush=True
-                )
+            yield started
         finally:
-            server.kill()
+            started.kill()
+
+
+def ask(client: subprocess.Popen[str], url: str, wire: str) -> float:
+    print(url, wire, file=client.stdin, flush=True)
+    return float(client.stdout.readline())
+
+
+def row(title: str, rounds: list[list[float]]) -> None:
+    """Print each client's median, and the median of the rounds' ratios with their quartiles."""
+    times = [f"{median(each):.1f}" for each in zip(*rounds, strict=True)]
+    ratios = [[each[1] / each[other] for each in rounds] for other in range(0, len(times), 2)]
+    spreads = ["{1:.2f} ({0:.2f} to {2:.2f})".format(*quantiles(each)) for each in ratios]
+    print(f"| {' | '.join([title, *times, *[''] * (3 - len(times)), *spreads])} |", flush=True)
+
+
+def compare(rounds: int) -> None:
+    """The clients stay alive and take turns, so that a slow spell of the machine hits all alike."""
+    os.environ.update(AGNO_TELEMETRY="false", NO_PROXY="127.0.0.1")
+    print("| ms of CPU a streamed turn | by hand | ours | Agno | ours / by hand | ours / Agno |")
+    with ExitStack() as cleanup:
+        server, *clients = (
+            cleanup.enter_context(process(name)) for name in ("serve", "by_hand", "ours", "agno")
+        )
+        port = server.stdout.readline().strip()
+        for wire, pause in CASES:
+            url, asked = f"http://127.0.0.1:{port}/{pause}", clients[: 2 + (wire != "responses")]
+            # The first round imports the SDKs, and is left out.
+            count = 1 + (max(2, rounds // 3) if pause else rounds)
+            times = [[ask(each, url, wire) for each in asked] for _ in range(count)]
+            row(wire + ", 1 ms between pieces" * pause, times[1:])
 
 
 if __name__ == "__main__":
-    cores = sorted(os.sched_getaffinity(0))
-    if sys.argv[1:] == ["serve"]:
+    cores, role = sorted(os.sched_getaffinity(0)), sys.argv[1] if sys.argv[1:] else "15"
+    if role.isdigit():
+        compare(int(role))
+    elif role == "serve":
         os.sched_setaffinity(0, cores[-1:])
         http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         print(http.server_port, flush=True)
         http.serve_forever()
-    elif sys.argv[2:]:
-        os.sched_setaffinity(0, cores[:1])
-        print(asyncio.run(measure(*sys.argv[1:])))
     else:
-        compare(int(sys.argv[1]) if sys.argv[1:] else 3)
+        os.sched_setaffinity(0, cores[:1])
+        with asyncio.Runner() as runner:
+            for line in sys.stdin:
+                print(runner.run(measure(role, *line.split())), flush=True)
