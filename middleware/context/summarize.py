@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from statemachine_agent import Message, Model, ModelError, Request, Run, Step, estimate_tokens
 from statemachine_agent.core.settings import check_amount
-from statemachine_agent.models.spec import as_model
+from statemachine_agent.models.given import as_model
 
 from .shorten import shorten
 from .window import Window, goal_place, place_after

@@ -12,7 +12,7 @@ from statemachine_agent import (
     Step,
     name_of,
 )
-from statemachine_agent.models.spec import as_model
+from statemachine_agent.models.given import as_model
 
 
 class Fallback(Middleware):

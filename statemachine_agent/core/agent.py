@@ -7,7 +7,7 @@ from copy import deepcopy
 from inspect import signature
 from typing import Any, Self, TypedDict, Unpack
 
-from ..models.spec import as_model
+from ..models.given import as_model
 from . import middleware as middleware_module
 from .concurrency.blocking import iterate, wait_for
 from .concurrency.clock import Clock

@@ -1,9 +1,7 @@
 """Adapters for real models. A vendor's SDK is imported only when its adapter is built."""
 
-from .anthropic_messages import AnthropicModel
-from .openai_chat import OpenAIChatModel
-from .openai_responses import OpenAIResponsesModel
-from .text_protocol import TextProtocolModel
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = [
     "AnthropicModel",
@@ -11,3 +9,25 @@ __all__ = [
     "OpenAIResponsesModel",
     "TextProtocolModel",
 ]
+
+if TYPE_CHECKING:
+    from .anthropic_messages import AnthropicModel
+    from .openai_chat import OpenAIChatModel
+    from .openai_responses import OpenAIResponsesModel
+    from .text_protocol import TextProtocolModel
+else:
+    # Each adapter is loaded on first use. Together they are a tenth of the time to import.
+    _MODULES = {
+        "AnthropicModel": ".anthropic_messages",
+        "OpenAIChatModel": ".openai_chat",
+        "OpenAIResponsesModel": ".openai_responses",
+        "TextProtocolModel": ".text_protocol",
+    }
+
+    def __getattr__(name: str) -> type:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -67,6 +67,11 @@ class AnthropicReply(Reader):
     def _add_delta(self, index: int, delta: Block) -> str:
         """Record a piece of a content block, and return it if it is text for the user."""
         block = self._blocks[index]
+        # Nearly every delta is only text, which needs no search through its fields.
+        if len(delta) == 2 and delta["type"] == "text_delta" and type(text := delta["text"]) is str:
+            self._pieces.setdefault((index, "text"), []).append(text)
+            self.written.add(text)
+            return text
         for field, piece in delta.items():
             if field == "citation":
                 block["citations"] = block.get("citations") or []

@@ -14,6 +14,7 @@ from statemachine_agent.core.values.image import Image
 from statemachine_agent.core.values.message import Message, ToolCall
 from statemachine_agent.core.values.model import ModelError, Request
 
+from .encoding import Sealed
 from .image_size import longest_side
 from .kept import converted
 from .layout import Block, fill
@@ -116,6 +117,8 @@ class Transcript:
     def _add(self, role: str, blocks: list[Block]) -> None:
         self._unhashed.append((role, blocks))
         if not self.messages or self.messages[-1]["role"] != role:
+            # Only the last message can still gain blocks.
+            self.messages[-1:] = map(Sealed, self.messages[-1:])
             self.messages.append({"role": role, "content": []})
         self.messages[-1]["content"] += blocks
 

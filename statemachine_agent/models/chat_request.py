@@ -13,6 +13,7 @@ from statemachine_agent.core.values.image import Image
 from statemachine_agent.core.values.message import Message, ToolCall
 from statemachine_agent.core.values.model import Request, ToolSchema
 
+from .encoding import Sealed
 from .kept import converted
 from .portable import EMPTY, own, portable
 from .schemas import parameters_of
@@ -31,7 +32,7 @@ class Items:
 
     def extend(self, messages: Sequence[Message]) -> None:
         repaired = portable(messages, self._vendor, self._taken, not self.items, self._id_pattern)
-        self.items += self._convert(repaired)
+        self.items += map(Sealed, self._convert(repaired))
 
     def copy(self) -> Items:
         twin = copy.copy(self)

@@ -15,14 +15,13 @@ from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from statemachine_agent.core.limits.meter import current_meter
 from statemachine_agent.core.secrets import without_secrets
 from statemachine_agent.core.values.model import ModelError, Reply, Usage
 
 from . import failures
 from .clients import Clients
+from .encoding import encoded
 from .reader import Reader
 from .server_events import ServerEvents
 
@@ -133,9 +132,9 @@ class Connection:
             if body is None:
                 send = client.get
             elif self._clients.reads_bodies:
-                send = partial(client.post, body=json.loads(_encoded(body)))
+                send = partial(client.post, body=json.loads(encoded(body)))
             else:
-                send = partial(client.post, content=_encoded(body))
+                send = partial(client.post, content=encoded(body))
             response = await send(path, cast_to=httpx2.Response, options=options, stream=True)
             try:
                 return await read(response)
@@ -212,15 +211,6 @@ async def _drain(events: AsyncIterator[object]) -> None:
         async with asyncio.timeout(0.1):
             async for _ in events:
                 pass
-
-
-def _encoded(body: object) -> bytes:
-    """The body as JSON. Lone surrogates, NaN and infinities are replaced: vendors refuse them."""
-    try:
-        return msgspec.json.encode(body, enc_hook=str)
-    except (UnicodeError, TypeError):
-        text = json.dumps(body, ensure_ascii=False, default=str).encode(errors="replace")
-        return msgspec.json.encode(json.loads(text))
 
 
 def _secrets(client: Any, settings: Mapping[str, Any]) -> Iterator[object]:

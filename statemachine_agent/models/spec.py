@@ -44,15 +44,3 @@ def from_spec(spec: str, base_url: str | None = None, *, stream: bool = True) ->
     """The model for a spec such as "anthropic:NAME"."""
     provider, name = split_spec(spec)
     return _PROVIDERS[provider](name, base_url, stream=stream)
-
-
-def as_model(given: object, who: str) -> Model:
-    """Return a model as it is, or build the one that a spec names. `who` labels any error."""
-    if isinstance(given, str):
-        return from_spec(given)
-    if isinstance(given, type) or not isinstance(given, Model):
-        raise TypeError(
-            f"{who}: a model is an object with complete(request), or a spec such as "
-            f"'anthropic:NAME', and {given!r} is not"
-        )
-    return given

@@ -21,7 +21,7 @@ from statemachine_agent.core.values.model import (
     name_of,
 )
 
-from .spec import as_model
+from .given import as_model
 
 _KEY = "text_protocol"
 _FINAL = '{"action": "final", "input": "<your answer>"}'

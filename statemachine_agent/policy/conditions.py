@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from statemachine_agent import Model
 from statemachine_agent.core.settings import check_amount
-from statemachine_agent.models.spec import as_model
+from statemachine_agent.models.given import as_model
 
 ToolRef = str | Callable[..., Any]
 """A tool, as its function or its name."""

@@ -188,6 +188,15 @@ def test_importing_loads_no_sdk_terminal_or_renderer_and_running_prints_nothing(
     assert (ended.stdout, ended.stderr) == ("set()\n", "")
 
 
+def test_an_adapter_is_loaded_on_first_use():
+    ended = python("""
+        import sys, statemachine_agent
+        print("statemachine_agent.models.adapter" in sys.modules)
+        print(statemachine_agent.models.AnthropicModel.__name__)
+    """)
+    assert (ended.stdout, ended.stderr) == ("False\nAnthropicModel\n", "")
+
+
 def test_a_timeout_on_a_clock_that_stands_still_does_not_loop_for_ever(clock):
     run = endless(Timeout(60), clock=clock).run("Go.")
     assert run.reason == "step_limit"

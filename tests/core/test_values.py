@@ -38,6 +38,7 @@ def test_a_log_behaves_as_a_tuple_however_it_forks(growth, cut):
         pairs += [(log.plus(*items), (*plain, *items)), (log[cut], plain[cut])]
     for log, plain in pairs:
         assert tuple(log) == tuple(log[n] for n in range(-len(log), 0)) == plain
+        assert tuple(reversed(log)) == plain[::-1]
         assert log.starts_with(pairs[-1][0]) == (plain[: len(pairs[-1][1])] == pairs[-1][1])
 
 

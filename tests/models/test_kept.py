@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from statemachine_agent import Message, Request, ToolCall, ToolSchema
 from statemachine_agent.models import kept
 from statemachine_agent.models.anthropic_request import Transcript
 from statemachine_agent.models.chat_request import chat_body
+from statemachine_agent.models.encoding import encoded
 from statemachine_agent.models.responses_request import responses_body
 from statemachine_agent.models.schemas import parameters_of, portable_schema
 from statemachine_agent.models.servers import SERVERS, Server
@@ -18,7 +20,7 @@ from statemachine_agent.models.servers import SERVERS, Server
 
 def anthropic(request, vendor="v"):
     transcript = Transcript.of(request.system, request, vendor)
-    return transcript.messages, transcript.fingerprint()
+    return {"messages": transcript.messages, "prefix": transcript.fingerprint()}
 
 
 FORMS = {
@@ -36,7 +38,9 @@ def next_messages(dice, request):
         ToolCall(dice.choice(["a", "b", "a b", ""]), "f", {}) for _ in range(dice.randrange(3))
     ]
     own = {"layout": [{"fields": dice.choice([THOUGHT, THOUGHT, *SEARCH])}]}
-    own |= {"prefix": anthropic(request)[1]} | ({"paused": True} if dice.random() < 0.3 else {})
+    own |= {"prefix": anthropic(request)["prefix"]} | (
+        {"paused": True} if dice.random() < 0.3 else {}
+    )
     text = dice.choice(["", "Text. ", f"{dice.random()}"])
     yield Message("assistant", text, calls, vendor={"v": own} if dice.random() < 0.4 else None)
     yield from (each.result(text) for each in calls if dice.random() < 0.9)
@@ -61,7 +65,9 @@ def converse(seed, shared):
         elif luck < 0.2:
             messages = messages[dice.randrange(len(messages)) :]
         request = Request("Other." if luck > 0.9 else "", messages)
-        assert form(request) == afresh(form, request)
+        wire, expected = form(request), afresh(form, request)
+        assert wire == expected
+        assert json.loads(encoded(wire)) == expected
         shared.append(request)
 
 
@@ -88,6 +94,13 @@ def test_what_is_kept_is_used_and_goes_with_its_run():
     assert first[0] is second[0]
     del messages
     assert len(kept._kept) == before  # noqa: SLF001
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_lone_surrogate_in_a_kept_message_is_replaced_in_every_request(name):
+    messages = [Message(role, "a\ud800b") for role in ("user", "assistant") * 3]
+    for length in (3, 5):
+        assert encoded(FORMS[name](Request(messages=messages[:length]))).count(b"a?b") == length
 
 
 def test_a_new_schema_is_never_taken_for_one_that_has_gone():

@@ -12,8 +12,11 @@ from .estimate import estimate_reply
 _MOST_CHARACTERS_A_TOKEN = 10
 """More than any tokenizer averages over a whole reply. English is about four."""
 
-_DENSE, _DENSE_WEIGHT = re.compile("[\u2e80-\ud7af]"), 4
-"""Chinese, Japanese and Korean have under two characters a token, so each counts as several."""
+_DENSE, _DENSE_WEIGHT = "[\u2e80-\ud7af]", 4
+"""Chinese, Japanese and Korean have under two characters a token, so each counts as several.
+
+The pattern is compiled on first use, because its wide range takes milliseconds.
+"""
 
 
 class Written:
@@ -31,7 +34,7 @@ class Written:
             self._is_in_a_word = not piece[-1].isspace()
             self.characters += len(piece)
             if not piece.isascii():
-                self.characters += (_DENSE_WEIGHT - 1) * len(_DENSE.findall(piece))
+                self.characters += (_DENSE_WEIGHT - 1) * len(re.findall(_DENSE, piece))
             self.pieces += 1
 
     @property

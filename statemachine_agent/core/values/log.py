@@ -89,6 +89,9 @@ class Log(Sequence[T]):
     def __iter__(self) -> Iterator[T]:
         return islice(self._items, self._length)
 
+    def __reversed__(self) -> Iterator[T]:
+        return map(self._items.__getitem__, reversed(range(self._length)))
+
     @overload
     def __getitem__(self, index: int) -> T: ...
     @overload
