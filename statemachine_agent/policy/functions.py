@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import copy
 import json
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from inspect import Parameter, isawaitable, iscoroutine, iscoroutinefunction, signature
+from inspect import (
+    Parameter,
+    formatannotation,
+    isawaitable,
+    iscoroutine,
+    iscoroutinefunction,
+    signature,
+)
 from typing import Any
 
 import jsonschema_rs
@@ -47,10 +55,23 @@ def decoded(text: str) -> Any:
         return text
 
 
+def _says_it_returns_text(function: Callable[..., object]) -> bool:
+    """Whether the return annotation is `str`, or a union with it. It is read, not evaluated."""
+    written = formatannotation(signature(function).return_annotation).strip("'")
+    members = re.sub(r"^(?:\w+\.)?(?:Optional|Union)\[(.*)\]$", r"\1", written)
+    return "str" in re.split(r"[\s|,]+", re.sub(r"\[.*\]", "", members))
+
+
 class Predicate:
-    """A function that is a condition. Raises `TypeError` for a parameter with no JSON form."""
+    """A function that is a condition. Raises `TypeError` if its signature does not fit one."""
 
     def __init__(self, function: Callable[..., object], text_facts: Iterable[str]) -> None:
+        if _says_it_returns_text(function):
+            # A `Guard`'s check refuses by returning text. Here that text would allow the call.
+            raise TypeError(
+                "a condition returns a bool, and text would count as true; return False to refuse, "
+                "and give the reason in the docstring"
+            )
         self._function, self._signature = function, Signature(function)
         every = signature(function).parameters.values()
         self._takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in every)

@@ -250,6 +250,18 @@ def test_what_makes_no_sense_is_a_type_error(write):
         write()
 
 
+@pytest.mark.parametrize("returns", [str, str | None, "bool | str", "Optional[str]"], ids=repr)
+def test_a_condition_written_like_a_guard_s_check_is_an_error(shop, returns):
+    def is_inside(to: str):
+        return None if to.endswith("@x.com") else "Only write to colleagues."
+
+    is_inside.__annotations__["return"] = returns
+    with pytest.raises(TypeError, match=r"is_inside.*text would count as true"):
+        shop.agent([Require("send", is_inside)])
+    is_inside.__annotations__["return"] = re.Match[str] | None
+    shop.agent([Require("send", is_inside)])
+
+
 def test_with_free_a_new_tool_cannot_slip_in(shop):
     policy = Policy(Require("refund", verified), free=["find_user", "get_order", "fetch"])
     with pytest.raises(ValueError, match="no rule governs send"):
