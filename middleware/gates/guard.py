@@ -114,5 +114,8 @@ def _went_nowhere(source: str, dest: str) -> bool:
 def _takes_step(check: Callable[..., Any]) -> bool:
     """Whether the check has a second required parameter, for the step."""
     positional = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-    every = signature(check).parameters.values()
+    try:
+        every = signature(check).parameters.values()
+    except ValueError:  # Some built-in functions, such as `bool`, have no signature.
+        return False
     return sum(p.kind in positional and p.default is Parameter.empty for p in every) == 2

@@ -5,6 +5,7 @@ import datetime as dt
 import enum
 import os
 import uuid
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -137,6 +138,7 @@ def taking(kind):
         (tuple[int, str], [1, "a"], (1, "a"), [1]),
         (dict[str, int], {"a": 1}, {"a": 1}, {"a": "x"}),
         (Mapping[int, Colour], {"1": "red"}, {1: Colour.RED}, {"x": "red"}),
+        (OrderedDict[str, int], {"a": 1}, OrderedDict(a=1), {"a": "x"}),
         (dict[str, Any], {"a": [None]}, {"a": [None]}, []),
         (list[int] | list[str], ["a"], ["a"], [1, "a"]),
         (Point, {"x": 1, "where": "a"}, Point(1, Path("a")), {"x": 1, "y": 2}),

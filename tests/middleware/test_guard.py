@@ -62,3 +62,7 @@ def test_a_check_may_be_async_and_take_the_step_and_false_is_a_correction():
 def test_a_verdict_that_means_nothing_is_an_error_and_not_a_pass():
     with pytest.raises(TypeError, match="a check returned 0"):
         fire(guarded(answer=lambda _: 0), "check_controls", "a")
+
+
+def test_a_built_in_function_can_be_a_check():
+    assert guarded("Yes.", answer=bool).run("Go.").answer == "Yes."

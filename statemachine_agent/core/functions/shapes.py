@@ -128,7 +128,8 @@ class Shapes:
             schema = {"type": "array", "items": item.schema}
             return Shape(schema, lambda items: make(map(item.build, items)))
         if origin in _MAPPINGS:
-            return self._mapping(*(arguments or (str, Any)))
+            make = origin if origin is collections.OrderedDict else dict
+            return self._mapping(make, *(arguments or (str, Any)))
         if isinstance(origin, type):
             return self._class(origin, kind)
         return self._leaf(kind)
@@ -276,7 +277,7 @@ class Shapes:
         schema = {"type": "array", "prefixItems": schemas, "items": {}, **size}
         return Shape(schema, lambda v: tuple(m.build(x) for m, x in zip(members, v, strict=True)))
 
-    def _mapping(self, key: Any, value: Any) -> Shape:
+    def _mapping(self, make: type, key: Any, value: Any) -> Shape:
         item = self.of(value)
         # This raises `TypeError` if the key's type has no JSON form.
         self.of(key)
@@ -285,7 +286,7 @@ class Shapes:
             return msgspec.convert(text, key, strict=False, dec_hook=lambda kind, raw: kind(raw))
 
         schema = {"type": "object", "additionalProperties": item.schema or True}
-        return Shape(schema, lambda o: {build_key(k): item.build(v) for k, v in o.items()})
+        return Shape(schema, lambda o: make((build_key(k), item.build(v)) for k, v in o.items()))
 
 
 def _adapter(kind: Any) -> Any:
