@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import count
+from statistics import median
 from typing import Any
 
 from full_stack import built_in
@@ -30,6 +31,7 @@ from statemachine_agent.testing import FunctionModel, ScriptedModel, call, reply
 
 FOLDER, _numbers = tempfile.TemporaryDirectory(), count()
 Work = Callable[[], object]
+ROUNDS = 5
 
 
 def new_file() -> str:
@@ -112,15 +114,11 @@ def queries_of_a_message(exchanges: int) -> int:
     return store.queries
 
 
-def seconds(prepare: Callable[[], Work]) -> float:
-    times = []
-    for _ in range(3):
-        work = prepare()
-        gc.collect()
-        began = time.process_time()
-        work()
-        times.append(time.process_time() - began)
-    return min(times)
+def seconds(work: Work) -> float:
+    gc.collect()
+    began = time.process_time()
+    work()
+    return time.process_time() - began
 
 
 def cases() -> Iterator[tuple[str, Callable[[int], Work], int]]:
@@ -150,8 +148,10 @@ def main() -> bool:
     for title, prepare, size in cases():
         if any(word not in title for word in sys.argv[1:]):
             continue
-        small, large = (seconds(partial(prepare, each)) for each in (size, 10 * size))
-        ratios.append(large / small)
+        # The two sizes take turns, so that a slow spell of the machine falls on both.
+        rounds = [[seconds(prepare(each)) for each in (size, 10 * size)] for _ in range(ROUNDS)]
+        ratios.append(median(large / small for small, large in rounds))
+        large = median(large for _, large in rounds)
         print(f"| {title} | {large * 1000:,.1f} ms | {ratios[-1]:.1f} |", flush=True)
     early, late = map(queries_of_a_message, (50, 500))
     print(f"| queries for one message, exchange 50 to 500 | {late} | {late / early:.1f} |")

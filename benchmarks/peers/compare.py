@@ -116,7 +116,7 @@ def main() -> None:
         row("\u00b5s a turn over HTTP, after 100 turns", http)
         lengths = in_turn([100, 10_000], 5, lambda turns: ask[OURS]("turn", turns))
         memory = [ask[OURS]("memory", turns) for turns in (1000, 10_000)]
-    row("ms to import", in_turn(list(SCRIPTS), 7, import_ms))
+    row("ms to import", in_turn(list(SCRIPTS), 21, import_ms))
     loads = [(OURS, 1000), (AGNO, 1000), (OURS, 10_000)]
     rounds = [[at_once(*load) for load in loads] for _ in range(3)]
     ours, agno, many = (

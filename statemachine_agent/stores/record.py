@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from statemachine_agent import Run, Slot
+from statemachine_agent.core.values.places import changed_places
 from statemachine_agent.core.values.run import RESTING
 from statemachine_agent.core.values.saved import as_json_only
 
@@ -51,16 +52,18 @@ class Record:
         A crash may come between two records. So a sub-agent's record exists before anything names
         it, and a working one follows its parent's, whose totals then never lag behind it.
         """
+        places = list(changed_places(run.batch, self._saved.batch if self._saved else ()))
+        # A slot that has not changed has a sub-agent's run only if that has a record already.
+        if not self._below and not any(run.batch[place].runs for place in places):
+            return self._write_own(run, places, more, wait)
         working = self._in_batch(run)
-        if not working and not self._below:
-            return self._write_own(run, more, wait)
         later = {
             n: r for n, r in working.items() if r.state not in RESTING and self._record(n).fields
         }
         with_records = self._just_closed(run) | working
         self._names = {id(sub_run): name for name, sub_run in with_records.items()}
         first = {name: sub_run for name, sub_run in with_records.items() if name not in later}
-        is_written = self._write_below(first, wait) and self._write_own(run, more, wait)
+        is_written = self._write_below(first, wait) and self._write_own(run, places, more, wait)
         self._names = {}
         if is_written:
             self._below = {name: self._below[name] for name in working}
@@ -105,10 +108,10 @@ class Record:
         name = self._names.get(id(sub_run))
         return {"id": sub_run.id, "record": name} if name else None
 
-    def _write_own(self, run: Run, more: dict[str, str], wait: bool) -> bool:
+    def _write_own(self, run: Run, places: list[int], more: dict[str, str], wait: bool) -> bool:
         if run is self._saved:
             return True
-        changed = (*more.items(), *rows.changed_fields(run, self._saved, self._refer_to))
+        changed = (*more.items(), *rows.changed_fields(run, self._saved, places, self._refer_to))
         fields = {name: value for name, value in changed if value != self.fields.get(name)}
         entries = rows.new_entries(run, *self._sizes, self._refer_to)
         if self._saved is None and not entries and _is_no_news(fields, self.fields):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,7 +16,6 @@ import msgspec
 from statemachine_agent import Agent, Message, Run
 from statemachine_agent.core.values import saved
 from statemachine_agent.core.values.checkpoints import thinned
-from statemachine_agent.core.values.places import changed_places
 from statemachine_agent.core.values.saved import Follow, Refer
 
 VERSION = 2
@@ -63,16 +62,19 @@ def sub_run_record(parent: str, reply_index: int, call_id: str, run_id: str) -> 
 
 
 def changed_fields(
-    run: Run, before: Run | None, refer: Refer | None = None
+    run: Run, before: Run | None, places: Iterable[int], refer: Refer | None = None
 ) -> Iterator[tuple[str, str]]:
-    """The run's fields that may differ from `before`'s. Values are frozen, so `is` tells that."""
+    """The run's fields that may differ from `before`'s. Values are frozen, so `is` tells that.
+
+    `places` are those of the batch whose slots have changed.
+    """
     head = {name: getattr(run, name) for name in _HEAD}
     sizes = {"messages": len(run.messages), "path": len(run.path), "batch": len(run.batch)}
     yield "head", encode(head | sizes | {"saved": time.time()})
     for name in _APART:
         if before is None or getattr(run, name) is not getattr(before, name):
             yield name, encode(getattr(run, name))
-    for place in changed_places(run.batch, before.batch if before else ()):
+    for place in places:
         yield f"batch.{place}", encode(run.batch[place], refer)
     if before is not None and run.request is before.request:
         return
@@ -103,7 +105,7 @@ def about(run: Run, **more: object) -> dict[str, str]:
 
 def first_fields(run: Run, **more: object) -> dict[str, str]:
     """The record of a run that is saved before its first step."""
-    return about(run, **more) | dict(changed_fields(run, None))
+    return about(run, **more) | dict(changed_fields(run, None, range(len(run.batch))))
 
 
 def outline(agent: Agent) -> dict[str, list[str]]:
