@@ -53,10 +53,15 @@ def worker(name: str) -> Iterator[Worker]:
         yield order
 
 
-def in_turn(names: Sequence[Any], rounds: int, measure: Callable[[Any], float]) -> dict[Any, float]:
+def in_turn(
+    names: Sequence[Any],
+    rounds: int,
+    measure: Callable[[Any], float],
+    summary: Callable[[Sequence[float]], float] = median,
+) -> dict[Any, float]:
     """Each round measures every one, so that a slow spell of the machine falls on all alike."""
     samples = [[measure(name) for name in names] for _ in range(rounds)]
-    return dict(zip(names, map(median, zip(*samples, strict=True)), strict=True))
+    return dict(zip(names, map(summary, zip(*samples, strict=True)), strict=True))
 
 
 def import_ms(name: str) -> float:
@@ -116,7 +121,8 @@ def main() -> None:
         row("\u00b5s a turn over HTTP, after 100 turns", http)
         lengths = in_turn([100, 10_000], 5, lambda turns: ask[OURS]("turn", turns))
         memory = [ask[OURS]("memory", turns) for turns in (1000, 10_000)]
-    row("ms to import", in_turn(list(SCRIPTS), 21, import_ms))
+    # An import does the same work each time, so all that is above the least is the machine's noise.
+    row("ms to import", in_turn(list(SCRIPTS), 21, import_ms, min))
     loads = [(OURS, 1000), (AGNO, 1000), (OURS, 10_000)]
     rounds = [[at_once(*load) for load in loads] for _ in range(3)]
     ours, agno, many = (
