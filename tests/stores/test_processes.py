@@ -44,8 +44,9 @@ def test_killed_at_random_points_a_run_repeats_no_effect_and_loses_no_result(
 ):
     dice, file, turns, kept, states = Random(0), tmp_path / "effects", 15 * KILLS, [], Counter()
     for _ in range(KILLS):
-        (worker,) = start([where, "run", file, turns])
+        # Loading a long run takes a while, in which a worker that had begun would use up its turns.
         hops = len(store.load("run").path) if kept else 0
+        (worker,) = start([where, "run", file, turns])
         eventually(lambda hops=hops: store.entries("run", "path", hops))
         time.sleep(dice.uniform(0, 0.01))
         worker.kill()
