@@ -21,8 +21,10 @@ test-quick: .venv/dev.stamp
 	$(BIN)/python -m pytest -q tests/core tests/middleware tests/test_help.py tests/test_surface.py
 
 PUBLIC := diagrams middleware models policy stores temporal testing tools
+# The adapters load on first use, and pdoc finds only what has been loaded.
+PDOC := $(BIN)/python -c 'from statemachine_agent.models import *; from pdoc.__main__ import cli; cli()'
 docs: .venv/dev.stamp
-	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/reference \
+	$(PDOC) --docformat google --no-show-source --output-directory build/reference \
 		statemachine_agent $(addprefix statemachine_agent.,$(PUBLIC))
 	@echo "The reference is in build/reference/index.html"
 

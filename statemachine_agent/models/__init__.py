@@ -27,7 +27,8 @@ else:
     def __getattr__(name: str) -> type:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_MODULES[name], __name__), name)
+        adapter = globals()[name] = getattr(import_module(_MODULES[name], __name__), name)
+        return adapter
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
