@@ -37,7 +37,10 @@ _CONTAINERS: dict[Any, Callable[[Any], Any]] = {
     **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
     **{kind: kind for kind in (frozenset, tuple, collections.deque)},
 }
-_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping, collections.OrderedDict)
+_MAPPINGS: dict[Any, type] = {
+    **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
+    collections.OrderedDict: collections.OrderedDict,
+}
 
 
 @attrs.frozen
@@ -128,8 +131,7 @@ class Shapes:
             schema = {"type": "array", "items": item.schema}
             return Shape(schema, lambda items: make(map(item.build, items)))
         if origin in _MAPPINGS:
-            make = origin if origin is collections.OrderedDict else dict
-            return self._mapping(make, *(arguments or (str, Any)))
+            return self._mapping(_MAPPINGS[origin], *(arguments or (str, Any)))
         if isinstance(origin, type):
             return self._class(origin, kind)
         return self._leaf(kind)
