@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -150,11 +149,7 @@ def test_quiet_prints_only_the_answer_or_why_there_is_none(cli, ids):
 @pytest.mark.parametrize(("name", "expected"), [("SIGINT", (0, "Hi.\n")), ("SIGTERM", (130, ""))])
 def test_ctrl_c_ends_a_turn_of_a_chat_and_sigterm_the_chat(cli, ids, monkeypatch, name, expected):
     monkeypatch.setattr(sys, "stdin", io.StringIO(f"{name}\nHello.\n"))
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert cli("chat", "--agent", "app:stopper")[:2] == expected
-    finally:
-        signal.signal(signal.SIGINT, before)
+    assert cli("chat", "--agent", "app:stopper")[:2] == expected
 
 
 @pytest.mark.parametrize("depth", [100, 900, 100_000])

@@ -1,7 +1,6 @@
 import json
 import os
 import pty
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -88,7 +87,6 @@ def test_a_signal_halts_the_run_and_exits_130(server, tmp_path, name):
         capture_output=True,
         cwd=tmp_path,
         timeout=60,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert (ended.returncode, json.loads(ended.stdout)["reason"]) == (130, "interrupted")
     assert b"Traceback" not in ended.stderr

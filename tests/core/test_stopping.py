@@ -72,7 +72,6 @@ def test_ctrl_c_propagates_and_the_run_is_reachable(start):
         import os, signal, threading, time
         from statemachine_agent import Agent, last_run
         from statemachine_agent.testing import ScriptedModel, call
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         def stuck() -> None:
             time.sleep(0.1)
             os.kill(os.getpid(), signal.SIGINT)
