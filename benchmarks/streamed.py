@@ -13,11 +13,13 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from statistics import median, quantiles
 from typing import Any
+
+from peers.compare import process
 
 WARM, TURNS, PIECES = 50, 70, 100
 PAGE = ('He said "hello", and went on to the next line.\n' * 90)[:4000]
@@ -181,16 +183,6 @@ async def measure(who: str, url: str, wire: str) -> float:
     return median(b - a for a, b in pairwise(marks[WARM:TURNS])) * 1000
 
 
-@contextmanager
-def process(*arguments: str) -> Iterator[subprocess.Popen[str]]:
-    pipe, command = subprocess.PIPE, [sys.executable, __file__, *arguments]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as started:
-        try:
-            yield started
-        finally:
-            started.kill()
-
-
 def ask(client: subprocess.Popen[str], url: str, wire: str) -> float:
     print(url, wire, file=client.stdin, flush=True)
     return float(client.stdout.readline())
@@ -210,7 +202,8 @@ def compare(rounds: int) -> None:
     print("| ms of CPU a streamed turn | by hand | ours | Agno | ours / by hand | ours / Agno |")
     with ExitStack() as cleanup:
         server, *clients = (
-            cleanup.enter_context(process(name)) for name in ("serve", "by_hand", "ours", "agno")
+            cleanup.enter_context(process(__file__, name))
+            for name in ("serve", "by_hand", "ours", "agno")
         )
         port = server.stdout.readline().strip()
         for wire, pause in CASES:

@@ -31,8 +31,9 @@ Worker = Callable[..., Any]
 
 
 @contextmanager
-def process(script: str) -> Iterator[subprocess.Popen[str]]:
-    pipe, command = subprocess.PIPE, [sys.executable, HERE / script]
+def process(script: str, *arguments: str) -> Iterator[subprocess.Popen[str]]:
+    """Run a script, named from this folder or by its whole path, and kill it afterwards."""
+    pipe, command = subprocess.PIPE, [sys.executable, HERE / script, *arguments]
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as started:
         try:
             yield started
