@@ -1,4 +1,4 @@
-"""Turns the body of a request into JSON, and encodes each message of its history only once.
+"""Turns the body of a request into JSON, and keeps the JSON of its history for the next request.
 
 Encoding 200 kB of history afresh came to a twentieth of a streamed turn's CPU.
 """
