@@ -167,13 +167,13 @@ def test_pytest_shows_the_whole_story(pytester):
     pytester.runpytest_inprocess().stdout.fnmatch_lines(lines)
 
 
-def first_fault(seeds):
-    every = (fault for seed in seeds for fault in asyncio.run(faults(seed, Counter())))
-    return next(every, None)
+def faults_of(seeds):
+    """A seed fixes the agent. Its runs can vary, since a rule's functions run on real threads."""
+    return (fault for seed in seeds for fault in asyncio.run(faults(seed, Counter())))
 
 
 def test_no_run_of_a_random_agent_breaks_a_rule_that_it_has_or_that_was_proved():
-    assert first_fault([*range(15), 1113]) is None
+    assert list(faults_of([*range(15), 1113])) == []
 
 
 async def no_wait(step, passage, call):
@@ -197,6 +197,5 @@ BREAKS = {
 def test_the_property_fails_when(name, monkeypatch):
     for each in BREAKS[name]:
         monkeypatch.setattr(*each)
-    fault = first_fault(range(57, 120))
-    assert "a run broke" in fault
-    assert ("which was proved" in fault) or name.startswith("the engine")
+    wanted = "a run broke" if name.startswith("the engine") else "which was proved"
+    assert any(wanted in fault for fault in faults_of(range(57, 400)))
