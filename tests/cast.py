@@ -5,9 +5,10 @@ import functools
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 
-from statemachine_agent import Agent, Middleware
+from statemachine_agent import Agent, Middleware, tool
 from statemachine_agent.diagrams.chart import Way
 from statemachine_agent.testing import FunctionModel, ScriptedModel, call, reply
 
@@ -24,6 +25,16 @@ def fail() -> str:
 async def hang() -> str:
     await asyncio.Event().wait()
     return "unreachable"
+
+
+def overrunning(clock):
+    """A `hang` that uses up the time once it is entered, so a slow machine cannot miss it."""
+
+    async def hang_and_overrun() -> str:
+        clock.advance(1000)
+        return await hang()
+
+    return tool(hang_and_overrun, name="hang")
 
 
 ADD = call("add", a=12, b=30)
@@ -95,6 +106,18 @@ def eventually(condition):
             return result
         time.sleep(0.01)
     raise AssertionError("it never came true")
+
+
+def overrun_once_there_is(file, clock):
+    """Use up the time as soon as another process has made this file."""
+
+    def watch():
+        try:
+            eventually(file.exists)
+        finally:
+            clock.advance(1000)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def asynchronous(test):

@@ -203,17 +203,19 @@ def test_a_timeout_on_a_clock_that_stands_still_does_not_loop_for_ever(clock):
     assert "clock stands still" in run.detail
 
 
-def test_a_sync_tool_that_was_quick_and_then_hangs_does_not_hold_the_loop():
-    release, calls = threading.Event(), []
+def test_a_sync_tool_that_was_quick_and_then_hangs_does_not_hold_the_loop(clock):
+    release, returned = threading.Event(), []
 
-    def fickle() -> bool:
-        calls.append(1)
-        return len(calls) < 50 or release.wait(30)
+    def fickle() -> None:
+        if len(returned) == 49:
+            clock.advance(2)
+            release.wait(30)
+        returned.append(1)
 
-    model = FunctionModel(lambda _: call("fickle"))
-    run = Agent(model, [fickle], middleware=[MaxTurns(50), Timeout(tool_call=0.5)]).run("Go.")
+    model, stack = FunctionModel(lambda _: call("fickle")), [MaxTurns(50), Timeout(tool_call=1)]
+    run = Agent(model, [fickle], middleware=stack, clock=clock).run("Go.")
+    assert (errors(run), len(returned)) == ([False] * 49 + [True], 49)
     release.set()
-    assert errors(run) == [False] * 49 + [True]
 
 
 def test_an_agent_refuses_a_change_that_it_would_not_heed():

@@ -21,7 +21,7 @@ from statemachine_agent.middleware import (
 )
 from statemachine_agent.testing import FakeClock, ScriptedModel, call, replay, reply
 
-from ..cast import ADD, agent, endless, results
+from ..cast import ADD, add, agent, endless, fail, overrunning, results
 from ..trees import clerk, office
 
 
@@ -106,9 +106,10 @@ def test_a_decision_is_one_event_and_reaches_the_log_and_the_spans(tmp_path):
     assert all(span.status.is_ok for span in spans.get_finished_spans())
 
 
-def test_calls_says_how_each_one_ended():
+def test_calls_says_how_each_one_ended(clock):
     calls = reply(ADD, call("fail"), call("nothing"), call("hang"))
-    run = agent(calls, middleware=[Timeout(0.3)]).run("Go.")
+    tools = [add, fail, overrunning(clock).replace(alone=True)]
+    run = agent(calls, tools=tools, middleware=[Timeout(10)], clock=clock).run("Go.")
     assert [each.status for each in run.calls()] == ["ok", "failed", "not_run", "unknown"]
     later = agent("Ok.").run("More.", history=run.messages)
     assert (later.calls(), later.calls(history=True)) == ([], run.calls())

@@ -202,10 +202,11 @@ def test_the_process_exits_although_an_async_tool_s_thread_never_returns():
         import asyncio, threading
         from statemachine_agent import Agent
         from statemachine_agent.middleware import Timeout
-        from statemachine_agent.testing import ScriptedModel, call
+        from statemachine_agent.testing import FakeClock, ScriptedModel, call
         async def stuck() -> None:
             print(await asyncio.to_thread(sum, [1, 2]))
-            await asyncio.to_thread(threading.Event().wait)
-        print(Agent(ScriptedModel([call("stuck")]), [stuck], "", [Timeout(1)]).run("Go.").reason)
+            await asyncio.to_thread(lambda: clock.advance(2) or threading.Event().wait())
+        model, clock = ScriptedModel([call("stuck")]), FakeClock()
+        print(Agent(model, [stuck], middleware=[Timeout(1)], clock=clock).run("Go.").reason)
     """)
     assert ended.stdout == "3\ntimeout\n"

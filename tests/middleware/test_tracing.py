@@ -10,7 +10,7 @@ from statemachine_agent.middleware import EventLog, Retry, Timeout, Tracing
 from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.testing import call, reply
 
-from ..cast import ADD, agent, hooked
+from ..cast import ADD, agent, hooked, overrunning
 
 
 @pytest.fixture
@@ -89,8 +89,9 @@ def test_spans_nest_from_the_caller_through_a_sub_agent_to_a_tool_s_own(provider
     assert len(tree(provider)) == 10
 
 
-def test_every_span_ends_after_a_timeout(provider):
-    agent(call("hang"), middleware=[Timeout(0.2), Tracing(tracer_provider=provider)]).run("Go.")
+def test_every_span_ends_after_a_timeout(provider, clock):
+    stack = [Timeout(10), Tracing(tracer_provider=provider)]
+    agent(call("hang"), tools=[overrunning(clock)], middleware=stack, clock=clock).run("Go.")
     assert failures(provider) == ["timeout", None, "ToolError"]
 
 

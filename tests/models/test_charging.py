@@ -44,19 +44,27 @@ def cap_of(body):
 
 @each_api
 @pytest.mark.parametrize("kind", ["text", "arguments", "reasoning"])
-def test_streams_that_time_out_are_charged_and_never_pass_the_budget(server, api, kind):
+def test_streams_that_time_out_are_charged_and_never_pass_the_budget(server, api, kind, clock):
     sent = []
 
     def stall_after_400_tokens(path, body):
         if "tokens" in path:
             return 404, {}, b"{}"
         sent.append(min(400, cap_of(body)))
-        events = sse(pieces(api, "ab ", sent[-1], kind))
+        last = pieces(api, "end", 1)
+        if api is ANTHROPIC:
+            last = [each | {"index": 1} for each in last[1:]]
+        events = sse(pieces(api, "ab ", sent[-1] - 1, kind) + last)
         return 200, {"content-type": "text/event-stream", "stall": "1"}, events
 
+    def time_out_after_the_last_token(event):
+        if isinstance(event, TextDelta) and event.text.endswith("end"):
+            clock.advance(11)
+
     server.respond = stall_after_400_tokens
-    stack = [TokenBudget(1000), Timeout(model_call=0.7), Retry(5, backoff=0)]
-    run = asyncio.run(Agent(api.model("m", server.url), middleware=stack).arun("Go."))
+    stack = [TokenBudget(1000), Timeout(model_call=10), Retry(5, backoff=0)]
+    stalling = Agent(api.model("m", server.url), middleware=stack, clock=clock)
+    run = asyncio.run(stalling.arun("Go.", on_event=time_out_after_the_last_token))
     assert (run.reason, len(sent) > 1) == ("token_budget", True)
     assert sum(sent) <= run.usage.output_tokens < run.usage.total_tokens <= 1000
 

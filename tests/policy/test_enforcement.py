@@ -94,10 +94,11 @@ def test_the_order_of_a_reply_decides(shop):
     assert refusals(shop.run(UNEXPOSED, [SEND, FETCH])) == []
 
 
-def test_a_call_that_timed_out_holds_others_off_while_it_still_runs():
+def test_a_call_that_timed_out_holds_others_off_while_it_still_runs(clock):
     release, ended = threading.Event(), threading.Event()
 
     def write() -> None:
+        clock.advance(2)
         release.wait(60)
         ended.set()
 
@@ -105,9 +106,9 @@ def test_a_call_that_timed_out_holds_others_off_while_it_still_runs():
 
     def ship() -> None: ...
 
-    stack = [m.Timeout(tool_call=0.5), Policy(Require(ship, Fact("tested", test, until=write)))]
+    stack = [m.Timeout(tool_call=1), Policy(Require(ship, Fact("tested", test, until=write)))]
     model = saying(call("write"), call("test"), call("ship"), "Stuck.", call("test"), call("ship"))
-    agent = Agent(model, [write, test, ship], middleware=stack)
+    agent = Agent(model, [write, test, ship], middleware=stack, clock=clock)
     first = agent.run("Go.")
     release.set()
     assert "still running" in results(first)[1]
@@ -283,19 +284,22 @@ def test_a_refusal_is_an_event_and_a_line_of_the_log(shop, tmp_path):
     assert [each["rule"] for each in lines if "rule" in each] == [each.rule for each in judged[:2]]
 
 
-def test_a_function_that_hangs_cannot_hold_a_run_past_its_deadline():
-    release = threading.Event()
+def test_a_function_that_hangs_cannot_hold_a_run_past_its_deadline(clock):
+    release, returned = threading.Event(), []
 
     def hangs() -> bool:
-        return release.wait(60)
+        clock.advance(2)
+        returned.append(release.wait(60))
+        return True
 
     def pay() -> None:
         raise AssertionError("it ran")
 
-    stack = [m.Timeout(0.2), Policy(Require(pay, hangs))]
-    run = Agent(saying(call("pay")), [pay], middleware=stack).run("Go.")
-    release.set()
+    stack = [m.Timeout(1), Policy(Require(pay, hangs))]
+    run = Agent(saying(call("pay")), [pay], middleware=stack, clock=clock).run("Go.")
     assert (run.reason, [each.status for each in run.calls()]) == ("timeout", ["not_run"])
+    assert returned == []
+    release.set()
 
 
 def test_an_agent_whose_tool_holds_its_unfinished_run_is_collected():

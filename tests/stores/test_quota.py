@@ -3,7 +3,6 @@ import json
 import subprocess
 import sys
 import threading
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -130,16 +129,17 @@ def test_a_call_whose_process_was_killed_stays_charged_and_blocks_nobody(store, 
     assert (capped.run("Go.").answer, capped.model.caps, quota.left()) == ("Ok.", [200], 150)
 
 
-def test_a_call_that_a_timeout_abandons_is_settled_at_its_input(store):
+def test_a_call_that_a_timeout_abandons_is_settled_at_its_input(store, clock):
     class Deaf(Counting):
         async def complete(self, request):
+            clock.advance(2)
             for _ in range(3):
-                await asyncio.gather(asyncio.shield(asyncio.sleep(0.2)), return_exceptions=True)
                 with pytest.raises(asyncio.CancelledError):
                     await hang()
 
     quota = Quota(store, tokens=1000)
-    assert Agent(Deaf(100, 5), middleware=[quota, Timeout(0.5)]).run("Go.").reason == "timeout"
+    deaf = Agent(Deaf(100, 5), middleware=[quota, Timeout(1)], clock=clock)
+    assert deaf.run("Go.").reason == "timeout"
     eventually(lambda: quota.left() == 900)
 
 
@@ -196,17 +196,19 @@ def test_a_store_that_fails_stops_the_run_before_its_model_call(store, monkeypat
     assert capped.model.caps == []
 
 
-def test_a_timeout_during_a_slow_reservation_leaves_nothing_reserved(store, monkeypatch):
-    swap, swaps = store.swap_field, []
+def test_a_timeout_during_a_slow_reservation_leaves_nothing_reserved(store, monkeypatch, clock):
+    swap, swaps, timed_out = store.swap_field, [], threading.Event()
 
     def slow(*arguments):
-        time.sleep(0.3)
+        clock.advance(2)
+        timed_out.wait(30)
         swaps.append(swap(*arguments))
         return swaps[-1]
 
     monkeypatch.setattr(store, "swap_field", slow)
     quota = Quota(store, tokens=100_000)
-    assert answering(quota, Timeout(0.2)).run("Go.").reason == "timeout"
+    assert answering(quota, Timeout(1), clock=clock).run("Go.").reason == "timeout"
+    timed_out.set()
     eventually(lambda: len(swaps) == 2)
     assert quota.left() == 100_000
 

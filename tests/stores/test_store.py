@@ -12,7 +12,7 @@ from statemachine_agent.stores import Conversation, RunBusy, Save, StoreError
 from statemachine_agent.stores.reading import load_since
 from statemachine_agent.testing import FunctionModel, call, reply
 
-from ..cast import ADD, add, agent, endless, errors, eventually, hang, results
+from ..cast import ADD, add, agent, endless, errors, eventually, overrunning, results
 from ..stacks import SEEDS, STACKS, hostile_agent
 
 
@@ -181,11 +181,12 @@ def test_a_write_that_fails_stops_the_run_before_any_further_side_effect(
     assert len(effects) == writes[failing - 1]
 
 
-def test_a_timed_out_run_is_saved_and_goes_on_under_more_time(store):
-    hurried = agent(call("hang"), "Ok.", tools=[hang], middleware=[Timeout(0.3), Save(store)])
+def test_a_timed_out_run_is_saved_and_goes_on_under_more_time(store, clock):
+    tools, stack = [overrunning(clock)], [Timeout(10), Save(store)]
+    hurried = agent(call("hang"), "Ok.", tools=tools, middleware=stack, clock=clock)
     halted = hurried.run("Go.")
     eventually(lambda: store.load(halted.id) == halted)
-    patient = hurried.replace(middleware=[Timeout(60), Save(store)])
+    patient = hurried.replace(middleware=[Timeout(2000), Save(store)])
     assert patient.run(store.load(halted.id).reopen()) == store.load(halted.id)
 
 

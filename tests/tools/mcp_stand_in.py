@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import anyio
 import mcp_types as types
@@ -29,6 +30,8 @@ async def call_tool(context, parameters):
         text = f"{os.getpid()} {subprocess.Popen(['sleep', '600'], stdout=subprocess.DEVNULL).pid}"
     elif name == "hang":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if mark := (parameters.arguments or {}).get("text"):
+            Path(mark).touch()
         time.sleep(600)
     elif name == "die":
         os._exit(1)

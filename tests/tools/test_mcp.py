@@ -14,7 +14,7 @@ from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.testing import call, reply
 from statemachine_agent.tools import MCPServer
 
-from ..cast import agent, errors, eventually, is_alive, python, results
+from ..cast import agent, errors, eventually, is_alive, overrun_once_there_is, python, results
 from ..loopback import free_port
 
 STAND_IN = [sys.executable, str(Path(__file__).with_name("mcp_stand_in.py"))]
@@ -79,11 +79,13 @@ def test_a_server_that_dies_gives_error_results_and_takes_its_children_along():
         eventually(lambda: not any(map(is_alive, results(run)[0].split())))
 
 
-def test_a_server_that_hangs_meets_its_own_timeout_and_the_run_s_and_is_killed():
-    server = MCPServer(STAND_IN)
+def test_a_server_that_hangs_meets_its_own_timeout_and_the_run_s_and_is_killed(tmp_path, clock):
+    server, hung = MCPServer(STAND_IN), tmp_path / "hung"
     with server:
         pids = ToolRegistry(server).invoke("pids").split()
-        run = agent(call("hang"), tools=server, middleware=[Timeout(0.2)]).run("Go.")
+        hanging = call("hang", text=str(hung))
+        overrun_once_there_is(hung, clock)
+        run = agent(hanging, tools=server, middleware=[Timeout(10)], clock=clock).run("Go.")
         assert (run.reason, results(run)[0][:15]) == ("timeout", "Outcome unknown")
         server.timeout = 0.05
         with pytest.raises(ToolError, match=r"did not answer in 0\.05 s"):

@@ -8,7 +8,7 @@ from statemachine_agent.middleware import Timeout
 from statemachine_agent.testing import call, fire
 from statemachine_agent.tools import Shell
 
-from ..cast import agent
+from ..cast import agent, overrun_once_there_is
 
 
 def run(workspace, command, **options):
@@ -43,17 +43,17 @@ def test_long_output_keeps_its_head_and_tail(tmp_path):
 
 
 def test_the_time_limit_kills_the_whole_group_and_keeps_the_output(tmp_path, all_have_died):
-    with pytest.raises(ToolError, match=r"(?s)started.*\[killed after 1 s\]"):
-        run(tmp_path, "exec 3>alive; echo started; sleep 100 & sleep 100", timeout=1)
+    with pytest.raises(ToolError, match=r"(?s)started.*\[killed after 2 s\]"):
+        run(tmp_path, "exec 3>alive; echo started; sleep 100 & sleep 100", timeout=2)
     assert all_have_died()
 
 
-def test_the_run_s_deadline_kills_the_whole_group(tmp_path, all_have_died):
-    timed = agent(tools=[Shell(tmp_path).run_command], middleware=[Timeout(1)])
-    ended = fire(
-        timed, "dispatch", call("run_command", command="exec 3>alive; (sleep 3; touch x) & wait")
-    )
-    assert (ended.reason, all_have_died(), (tmp_path / "x").exists()) == ("timeout", True, False)
+def test_the_run_s_deadline_kills_the_whole_group(tmp_path, all_have_died, clock):
+    timed = agent(tools=[Shell(tmp_path).run_command], middleware=[Timeout(10)], clock=clock)
+    overrun_once_there_is(tmp_path / "began", clock)
+    command = "exec 3>alive; (touch began; sleep 100) & wait"
+    ended = fire(timed, "dispatch", call("run_command", command=command))
+    assert (ended.reason, all_have_died()) == ("timeout", True)
 
 
 def test_a_background_process_neither_holds_the_call_nor_outlives_it(tmp_path, all_have_died):
