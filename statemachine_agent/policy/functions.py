@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import copy
 import json
-import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from inspect import (
-    Parameter,
-    formatannotation,
-    isawaitable,
-    iscoroutine,
-    iscoroutinefunction,
-    signature,
-)
-from typing import Any
+from inspect import Parameter, isawaitable, iscoroutine, iscoroutinefunction, signature
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import jsonschema_rs
 
@@ -55,24 +48,32 @@ def decoded(text: str) -> Any:
         return text
 
 
-def _says_it_returns_text(function: Callable[..., object]) -> bool:
-    """Whether the return annotation is `str`, or a union with it. It is read, not evaluated."""
-    written = formatannotation(signature(function).return_annotation).strip("'")
-    members = re.sub(r"^(?:\w+\.)?(?:Optional|Union)\[(.*)\]$", r"\1", written)
-    return "str" in re.split(r"[\s|,]+", re.sub(r"\[.*\]", "", members))
+def _may_be_text(kind: Any) -> bool:
+    """Whether a type is `str` or a kind of it, or an alias or a union that has one."""
+    origin, members = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return any(isinstance(each, str) for each in members)
+    if origin is Annotated:
+        return _may_be_text(members[0])
+    if origin in (Union, UnionType):
+        return any(map(_may_be_text, members))
+    # A `NewType` has a `__supertype__`, and an alias from a `type` statement has a `__value__`.
+    if aliased := getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None):
+        return _may_be_text(aliased)
+    return isinstance(kind, type) and issubclass(kind, str)
 
 
 class Predicate:
     """A function that is a condition. Raises `TypeError` if its signature does not fit one."""
 
     def __init__(self, function: Callable[..., object], text_facts: Iterable[str]) -> None:
-        if _says_it_returns_text(function):
+        self._function, self._signature = function, Signature(function)
+        if _may_be_text(self._signature.return_type()):
             # A `Guard`'s check refuses by returning text. Here that text would allow the call.
             raise TypeError(
                 "a condition returns a bool, and text would count as true; return False to refuse, "
                 "and give the reason in the docstring"
             )
-        self._function, self._signature = function, Signature(function)
         every = signature(function).parameters.values()
         self._takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in every)
         self.takes_more = self._takes_any or self._signature.context is not None

@@ -3,9 +3,11 @@
 import copy
 import pickle
 import re
+import typing
 
 import pydantic
 import pytest
+from typing_extensions import TypeAliasType
 
 from examples import coder, support
 from statemachine_agent import Agent, Context, Message, Run, ToolError, tool
@@ -250,7 +252,20 @@ def test_what_makes_no_sense_is_a_type_error(write):
         write()
 
 
-@pytest.mark.parametrize("returns", [str, str | None, "bool | str", "Optional[str]"], ids=repr)
+Complaint = str | None
+TEXT_TYPES = [
+    str,
+    "bool | str",
+    "typing.Optional[str]",
+    "Complaint",
+    typing.Literal[True, "no"],
+    typing.Annotated[Complaint, "why not"],
+    typing.NewType("Reason", str),
+    TypeAliasType("Verdict", bool | str),
+]
+
+
+@pytest.mark.parametrize("returns", TEXT_TYPES, ids=repr)
 def test_a_condition_written_like_a_guard_s_check_is_an_error(shop, returns):
     def is_inside(to: str):
         return None if to.endswith("@x.com") else "Only write to colleagues."
@@ -258,8 +273,9 @@ def test_a_condition_written_like_a_guard_s_check_is_an_error(shop, returns):
     is_inside.__annotations__["return"] = returns
     with pytest.raises(TypeError, match=r"is_inside.*text would count as true"):
         shop.agent([Require("send", is_inside)])
-    is_inside.__annotations__["return"] = re.Match[str] | None
-    shop.agent([Require("send", is_inside)])
+    for not_text in (re.Match[str] | None, list[str], "OnlyForTheTypeChecker"):
+        is_inside.__annotations__["return"] = not_text
+        shop.agent([Require("send", is_inside)])
 
 
 def test_with_free_a_new_tool_cannot_slip_in(shop):

@@ -51,7 +51,8 @@ class Signature:
         if not hasattr(inner, "__name__") and inspect.isfunction(type(inner).__call__):
             self._doc = inner.__call__.__doc__ or self._doc
         self._names = _local_names(self._source)
-        every = inspect.signature(function).parameters.values()
+        written = inspect.signature(function)
+        every, self._returns = written.parameters.values(), written.return_annotation
         self._parameters = [each for each in every if each.name not in bound]
         self._every_name = {each.name for each in every} | bound
         self._by_position = [each for each in every if each.kind is Parameter.POSITIONAL_ONLY]
@@ -117,6 +118,12 @@ class Signature:
             shape = self._shape_of(parameter, shapes)
             yield parameter, Shape(shape.schema | {"$defs": shapes.definitions}, shape.build)
 
+    def return_type(self) -> Any:
+        """The evaluated return annotation, or `Any` if there is none or it cannot be evaluated."""
+        with suppress(NameError, TypeError):
+            return Any if self._returns is Parameter.empty else self._resolve(self._returns)
+        return Any
+
     def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Split arguments that are given by name into a call's positional and keyword ones."""
         if not self._by_position:
@@ -133,7 +140,7 @@ class Signature:
         if type(parameter.default).__name__ == "FieldInfo":
             raise TypeError(f"{who} has Field(...) as its default; write Annotated[T, Field(...)]")
         try:
-            kind = self._resolve(parameter)
+            kind = self._resolve(parameter.annotation)
             shape = shapes.of(kind)
             if parameter.default is None and "type" in shape.schema:  # As in `most: int = None`.
                 shape = shapes.of(typing.Optional[kind])  # noqa: UP045
@@ -150,20 +157,20 @@ class Signature:
                 notes["default"] = msgspec.json.decode(msgspec.json.encode(parameter.default))
         return Shape(shape.schema | notes, shape.build)
 
-    def _resolve(self, parameter: Parameter) -> Any:
-        """Evaluate one parameter's annotation.
+    def _resolve(self, annotation: Any) -> Any:
+        """Evaluate one annotation.
 
         Each is evaluated separately, so that a name which is imported only for the type checker
         does not break the other parameters.
         """
-        holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+        holder = types.SimpleNamespace(__annotations__={"it": annotation})
         module = sys.modules.get(getattr(self._source, "__module__", ""))
         names = getattr(self._source, "__globals__", vars(module) if module else {})
         return typing.get_type_hints(holder, names, self._names, include_extras=True)["it"]
 
     def _is_context(self, parameter: Parameter) -> bool:
         try:
-            kind = self._resolve(parameter)
+            kind = self._resolve(parameter.annotation)
         except (NameError, TypeError):
             return str(parameter.annotation).startswith("Context[")
         wrapped = get_origin(kind) in (Annotated, typing.Union, types.UnionType)
