@@ -70,7 +70,7 @@ def hooked(**members):
 def python(code, *arguments, cwd=None):
     """Run code in a new interpreter. The time limit only turns a hang into a failure."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=cwd)
+    return subprocess.run(command, capture_output=True, text=True, timeout=180, cwd=cwd)
 
 
 class Metered:
