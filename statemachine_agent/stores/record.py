@@ -52,7 +52,7 @@ class Record:
         A crash may come between two records. So a sub-agent's record exists before anything names
         it, and a working one follows its parent's, whose totals then never lag behind it.
         """
-        places = list(changed_places(run.batch, self._saved.batch if self._saved else ()))
+        places = changed_places(run.batch, self._saved.batch if self._saved else ())
         # A slot that has not changed has a sub-agent's run only if that has a record already.
         if not self._below and not any(run.batch[place].runs for place in places):
             return self._write_own(run, places, more, wait)

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from statemachine_agent import Message, Reply, Run, ToolCall, Usage
+from statemachine_agent import Message, Reply, Run, Slot, ToolCall, Usage
 from statemachine_agent.core.values.log import Log
+from statemachine_agent.core.values.places import changed_places
 from statemachine_agent.middleware import DoneTool
 from statemachine_agent.testing import call, run_in
 
@@ -40,6 +41,14 @@ def test_a_log_behaves_as_a_tuple_however_it_forks(growth, cut):
         assert tuple(log) == tuple(log[n] for n in range(-len(log), 0)) == plain
         assert tuple(reversed(log)) == plain[::-1]
         assert log.starts_with(pairs[-1][0]) == (plain[: len(pairs[-1][1])] == pairs[-1][1])
+
+
+@given(st.integers(0, 6), st.integers(0, 6), st.sets(st.integers(0, 5)))
+def test_a_slot_has_changed_if_it_is_new_or_another_object_even_an_equal_one(was, now, replaced):
+    before = tuple(Slot(ADD) for _ in range(was))
+    changed = [place for place in range(now) if place in replaced or place >= was]
+    batch = tuple(Slot(ADD) if place in changed else before[place] for place in range(now))
+    assert changed_places(batch, before) == changed
 
 
 def test_a_long_run_never_copies_its_history():

@@ -5,8 +5,7 @@ A reply may have thousands of calls, and each is looked up several times.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import compress, count
+from collections.abc import Mapping
 from operator import is_not
 
 from .batch import Slot
@@ -42,7 +41,15 @@ def with_slots(batch: Batch, slots: Mapping[int, Slot]) -> Batch:
     return tuple(changed)
 
 
-def changed_places(batch: Batch, before: Batch) -> Iterator[int]:
-    if batch is not before:
-        yield from compress(count(), map(is_not, batch, before))
-        yield from range(len(before), len(batch))
+def changed_places(batch: Batch, before: Batch) -> list[int]:
+    """The places whose slots are not the very objects that `before` has there."""
+    if batch is before:
+        return []
+    # Each save looks at every slot, and `index` does that twice as fast as a loop that counts.
+    is_changed = list(map(is_not, batch, before))
+    places, place = [], -1
+    try:
+        while True:
+            places.append(place := is_changed.index(True, place + 1))
+    except ValueError:
+        return [*places, *range(len(before), len(batch))]
