@@ -8,14 +8,17 @@ IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 # The tests start hundreds of processes. Without cached bytecode, each would compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick docs lint test-install test-browser test-temporal test-lowest test-newest \
+.PHONY: demo test test-programs test-quick docs lint test-install test-browser test-temporal test-lowest test-newest \
 	e2e bench bench-temporal clean
 
 demo: .venv/demo.stamp
 	@$(BIN)/statemachine-agent demo
 
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest $(IN_PARALLEL)
+	$(BIN)/python -m pytest $(IN_PARALLEL) -rfEs --no-fold-skipped
+
+test-programs: .venv/dev.stamp
+	$(BIN)/python -m pytest -m needs
 
 test-quick: .venv/dev.stamp
 	$(BIN)/python -m pytest -q tests/core tests/middleware tests/test_help.py tests/test_surface.py

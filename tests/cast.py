@@ -7,6 +7,8 @@ import sys
 import textwrap
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from statemachine_agent import Agent, Middleware, tool
 from statemachine_agent.diagrams.chart import Way
@@ -129,5 +131,10 @@ def asynchronous(test):
 
 
 def is_alive(pid):
+    """Whether the process exists, and is no zombie. A small Linux system may have no `ps`."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        return False
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and not state.strip().startswith(b"Z")

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -24,6 +25,18 @@ settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and so would each process that a test interrupts.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+PACKAGES = {"bwrap": "bubblewrap", "dot": "graphviz"}
+
+
+def pytest_collection_modifyitems(config, items):
+    """Skip each test whose program is missing, unless those tests were asked for by name."""
+    for item in items if config.option.markexpr != "needs" else ():
+        for program in (each for mark in item.iter_markers("needs") for each in mark.args):
+            if not shutil.which(program):
+                package = PACKAGES.get(program, program)
+                item.add_marker(pytest.mark.skip(f"needs {program}, from the package {package}"))
 
 
 def pytest_collection_finish():

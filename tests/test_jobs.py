@@ -35,6 +35,7 @@ def test_repair_takes_25_lines_or_fewer():
     assert len((EXAMPLES / "repair.py").read_text().splitlines()) <= 25
 
 
+@pytest.mark.needs("bwrap")
 def test_repair_mends_a_test_and_runs_only_the_commands_that_are_allowed(server):
     Path("area.py").write_text("def area(a, b):\n    return a + b\n")
     Path("test_area.py").write_text("from area import area\ndef test(): assert area(2, 3) == 6\n")

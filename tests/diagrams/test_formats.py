@@ -1,4 +1,3 @@
-import shutil
 import sys
 from xml.etree import ElementTree
 
@@ -110,11 +109,11 @@ def test_dot_and_mermaid_are_the_same_bytes_in_every_process(tmp_path, monkeypat
     assert (len(outputs), "flowchart" in outputs.pop()) == (1, True)
 
 
-@pytest.mark.parametrize("renderer", ["pygraphviz", "dot"])
+@pytest.mark.parametrize(
+    "renderer", ["pygraphviz", pytest.param("dot", marks=pytest.mark.needs("dot"))]
+)
 def test_any_text_stays_text_in_graphviz(renderer, tmp_path, monkeypatch):
     if renderer == "dot":
-        if not shutil.which("dot"):
-            pytest.skip("the dot program is not installed")
         monkeypatch.setitem(sys.modules, "pygraphviz", None)
     awkward, run = awkward_agent_and_run()
     shown = texts(export(awkward, tmp_path / "a.svg", run).read_bytes())

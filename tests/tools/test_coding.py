@@ -126,6 +126,7 @@ def test_output_is_bounded_and_no_pattern_runs_away(files, tmp_path):
         "**/raw/*\nsrc/**/b.py",
     ],
 )
+@pytest.mark.needs("git")
 def test_the_same_files_are_listed_as_git_lists(files, tmp_path, lines):
     for name in (
         "a.py",

@@ -39,6 +39,7 @@ def test_the_real_time_server_from_sync_code_within_validation_and_limits():
     assert (invalid[:17], refused[:7]) == ("Invalid arguments", "Not run")
 
 
+@pytest.mark.needs("git")
 def test_the_real_git_server_from_async_code(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     (tmp_path / "new.txt").touch()

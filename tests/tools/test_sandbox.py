@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import socket
 import sys
 
@@ -14,9 +13,7 @@ from statemachine_agent.tools import Shell
 from ..cast import eventually, python
 from .test_shell import all_have_died, run  # noqa: F401
 
-needs_bubblewrap = pytest.mark.skipif(
-    not shutil.which("bwrap"), reason="bubblewrap is not installed"
-)
+needs_bubblewrap = pytest.mark.needs("bwrap")
 
 
 @pytest.fixture
