@@ -9,8 +9,8 @@ from typing import Literal
 import attrs
 
 from statemachine_agent import Run
+from statemachine_agent.core.values.history import CallEvent, timeline
 from statemachine_agent.core.values.outline import Outline, RulesOutline
-from statemachine_agent.core.values.progress import Progress, history, open_batch
 
 CardKind = Literal["tool", "fact", "phase", "start", "note"]
 LinkKind = Literal["sets", "ends", "needs", "forbids", "move"]
@@ -49,13 +49,13 @@ class Panel:
 class _Traffic:
     """What a run did: the calls of its whole tree, and its own answers."""
 
-    progress: list[Progress]
+    events: list[CallEvent]
     goal: int
-    """How many of `progress` are of its history."""
+    """How many of `events` are of its history."""
     run: Run
 
-    def ended(self, tool: str) -> list[Progress]:
-        own = self.progress[self.goal :]
+    def ended(self, tool: str) -> list[CallEvent]:
+        own = self.events[self.goal :]
         return [each for each in own if each.call.name == tool and each.status != "started"]
 
     def of_tool(self, tool: str) -> Counter[str]:
@@ -91,16 +91,16 @@ def first_phase(run: Run) -> str | None:
         p.name: p for rules in (run.outline.rules if run.outline else ()) for p in rules.phases
     }
     now = next(iter(phases), None)
-    for place, each in history(run) if now else ():
-        if place <= run.goal_index and isinstance(each, Progress) and each.status == "ok":
+    for place, each in timeline(run) if now else ():
+        if place <= run.goal_index and isinstance(each, CallEvent) and each.status == "ok":
             now = phases[now].moves.get(each.call.name, now) if now and each.is_own else now
     return now
 
 
 def _traffic(run: Run) -> _Traffic:
-    every = [(place, each) for place, each in history(run) if isinstance(each, Progress)]
+    every = [(place, each) for place, each in timeline(run) if isinstance(each, CallEvent)]
     before = sum(place <= run.goal_index for place, _ in every)
-    return _Traffic([*(each for _, each in every), *open_batch(run)], before, run)
+    return _Traffic([each for _, each in every], before, run)
 
 
 def _rules(
@@ -170,7 +170,7 @@ def _phases(
     ids = {name: f"{prefix}phase{place}" for place, name in enumerate(phases)}
     now, taken = rules.phases[0].name, Counter[tuple[str, str]]()
     visited = {now}
-    for place, each in enumerate(traffic.progress if traffic else ()):
+    for place, each in enumerate(traffic.events if traffic else ()):
         if each.is_own and each.status == "ok" and (dest := phases[now].moves.get(each.call.name)):
             if traffic and place >= traffic.goal:
                 taken[now, each.call.name] += 1

@@ -9,10 +9,13 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from statemachine_agent import Hop, Message, Run, Slot, Story, ToolCall
-from statemachine_agent.core.printable import printable
-from statemachine_agent.core.values.calls import with_pending_ids
+from statemachine_agent import Hop, Message, Run, Slot, ToolCall
+from statemachine_agent.core.printable import one_line, printable
+from statemachine_agent.core.values.call import attempts_of, call_of
+from statemachine_agent.core.values.history import walk
+from statemachine_agent.core.values.pending import with_pending_ids
 from statemachine_agent.core.values.phrases import (
+    call_in_full,
     counted,
     decision_in_words,
     duration,
@@ -38,25 +41,28 @@ def transcript(run: Run, tag: str = "article") -> Iterator[str]:
     turns, after = turns_of(run), defaultdict[int, list[str]](list)
     for hop in run.path:
         after[hop.messages] += _of_hop(hop, run)
-    number, asked = 0, list[ToolCall]()
-    for index, message in enumerate(run.messages):
-        if message.role == "assistant":
-            asked, number = list(reversed(message.tool_calls)), number + (index > run.goal_index)
+    index = number = 0
+    for node in walk(run):
+        if node.depth or isinstance(item := node.item, Hop):
+            continue  # Sub-agents are shown inside the call or the hop that ran them.
+        if isinstance(item, Slot):
+            assert node.asked
+            if index == len(run.messages):
+                yield _open_call(item, node.asked)
+                continue
+            inside = _closed_call(item, node.asked)
+        elif item.role == "assistant":
+            number += index > run.goal_index
             title = f"assistant, reply {number}" if number else "assistant"
-            inside = _heading(title) + _reply(message, turns.get(index))
-        elif message.role == "tool":
-            inside = _result(asked.pop() if asked else ToolCall("", ""), message)
+            inside = _heading(title) + _reply(item, turns.get(index))
         else:
-            author = message.story.author if message.story else "caller"
-            inside = _heading("user" if author == "caller" else f"user, written by a {author}")
-            inside += _content(message)
+            author = item.story.author if item.story else "caller"
+            inside = _heading(item.role if author == "caller" else f"user, written by a {author}")
+            inside += _content(item)
+        message, index = run.messages[index], index + 1
         kind = "error" if message.is_error else message.role
         yield f'<{tag} class="message {kind}">{inside}</{tag}>'
-        yield from after.pop(index + 1, ())
-    for slot, call in zip(
-        run.batch, run.messages[-1].tool_calls if run.batch else (), strict=False
-    ):
-        yield _open_call(slot, call)
+        yield from after.pop(index, ())
     if run.partial_text:
         yield f"<aside>{_heading('shown before the halt')}{_block(run.partial_text)}</aside>"
     if run.answer is not None:
@@ -133,41 +139,51 @@ def _attempts(attempts: Iterable[Any]) -> str:
     )
 
 
-def _result(asked: ToolCall, result: Message) -> str:
-    story = result.story or Story()
-    ran = asked if story.name is None else asked.replace(name=story.name, arguments=story.arguments)
-    heading = _heading(
-        result_title(result, ran.name), *_marks(story, _STATUS.get(story.status or "", ""))
-    )
-    return heading + _call(asked, ran, story.pending_id) + _sub_runs(story.runs) + _content(result)
+def _closed_call(slot: Slot, asked: ToolCall) -> str:
+    assert slot.result
+    title = result_title(slot.result, slot.call.name)
+    heading = _heading(title, *_marks(slot, _STATUS.get(slot.outcome, "")))
+    return heading + _call(slot, asked) + _sub_runs(slot.runs) + _content(slot.result)
 
 
 def _open_call(slot: Slot, asked: ToolCall) -> str:
     status = "" if slot.result or slot.pending else "under way" if slot.started else "not yet run"
     title = f"call to {slot.call.name}"
     heading = _heading(title, "waits for a decision" * slot.pending, *_marks(slot, status))
-    inside = heading + _call(asked, slot.call, slot.pending_id) + _sub_runs(slot.runs)
+    inside = heading + _call(slot, asked) + _sub_runs(slot.runs)
     inside += _content(slot.result) if slot.result else ""
     return f'<div class="message open{" pending" * slot.pending}">{inside}</div>'
 
 
-def _marks(record: Story | Slot, status: str) -> Iterator[str]:
-    if decision := record.decision:
+def _marks(slot: Slot, status: str) -> Iterator[str]:
+    if decision := slot.decision:
         when = datetime.fromtimestamp(decision.at, UTC).strftime("%Y-%m-%d %H:%M UTC")
         yield f"{decision_in_words(decision)}, {'a function' if decision.is_automatic else when}"
-    if (judged := record.judged) and (judged.refused_by or judged.asked_by):
+    if (judged := slot.judged) and (judged.refused_by or judged.asked_by):
         yield (
             f"refused by {judged.refused_by}" if judged.refused_by else f"held by {judged.asked_by}"
         )
     yield status
 
 
-def _call(asked: ToolCall, ran: ToolCall, pending_id: str) -> str:
-    shown = _note(f"{ran.name}, id {pending_id or ran.id}") + _arguments(ran.arguments)
+def _call(slot: Slot, asked: ToolCall) -> str:
+    ran = slot.call
+    shown = _note(f"{ran.name}, id {slot.pending_id or ran.id}") + _arguments(ran.arguments)
     if (ran.name, ran.arguments) != (asked.name, asked.arguments):
         shown += f'<div class="asked">{_note(f"changed; the model asked for {asked.name} with")}'
         shown += f"{_arguments(asked.arguments)}</div>"
-    return f'<div class="call">{shown}</div>'
+    return f'<div class="call">{shown}{_call_attempts(slot)}</div>'
+
+
+def _call_attempts(slot: Slot) -> str:
+    """How each attempt ended, if the tool was entered more than once."""
+    if len(attempts := attempts_of(slot)) < 2:
+        return ""
+    lines = (
+        f"{one_line(call_in_full(call_of(slot, each)))}: {_STATUS.get(each.state, each.state)}"
+        for each in attempts
+    )
+    return f'<ol class="note">{"".join(f"<li>attempt at {text(e)}</li>" for e in lines)}</ol>'
 
 
 def _arguments(arguments: Any) -> str:

@@ -10,8 +10,8 @@ from .core.limits.estimate import estimate_tokens
 from .core.machine.check import CheckResult, check
 from .core.machine.custom import Machine
 from .core.middleware import Middleware, Next, NextModel, NextTool, Step
-from .core.values.batch import Slot
-from .core.values.errors import ContractError, Halt, ToolError, last_run
+from .core.values.call import Slot
+from .core.values.errors import ContractError, Halt, OutcomeUnknown, ToolError, last_run
 from .core.values.event import (
     CallAdmitted,
     CallDecided,
@@ -34,7 +34,7 @@ from .core.values.message import Message, ToolCall
 from .core.values.model import Model, ModelError, Reply, Request, ToolSchema, Usage, name_of
 from .core.values.outline import Outline
 from .core.values.path import Attempt, Exchange, Hop
-from .core.values.run import CallRecord, Gauge, Run
+from .core.values.run import CallAttempt, CallRecord, Gauge, Run
 from .core.values.story import Decision, Story
 
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "Attempt",
     "Bound",
     "CallAdmitted",
+    "CallAttempt",
     "CallDecided",
     "CallRecord",
     "CheckResult",
@@ -67,6 +68,7 @@ __all__ = [
     "NextModel",
     "NextTool",
     "Observer",
+    "OutcomeUnknown",
     "Outline",
     "Refused",
     "Reply",

@@ -9,10 +9,12 @@ import pytest
 
 from statemachine_agent import Agent, Run
 from statemachine_agent.middleware import Approval, HistoryWindow, MaxTurns, ToolCallLimit
+from statemachine_agent.policy import audit
 from statemachine_agent.stores import Conversation, Save, SQLiteStore
 from statemachine_agent.testing import ScriptedModel, replay
 
 from .cast import add, results
+from .old_samples import bank, late
 from .trees import office
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -65,7 +67,7 @@ def test_the_pickled_run_goes_on():
 def test_the_tree_of_version_2_opens_whole_and_replays():
     text = (FIXTURES / "run-v2.json").read_text()
     run = Run.from_json(text)
-    assert holds(json.loads(run.to_json()), json.loads(text))
+    assert holds(json.loads(run.to_json()), json.loads(text) | {"version": 3})
     decisions = [(each.decision.verdict, each.decision.by) for each in run.calls() if each.decision]
     assert (decisions, run.pending[0].id) == ([("edited", "ann")], "call_0@2")
     assert replay(office([], amounts=(500, 6)), run)
@@ -77,3 +79,39 @@ def test_the_store_of_version_2_has_the_same_tree_and_it_goes_on(tmp_path):
     assert run == Run.from_json((FIXTURES / "run-v2.json").read_text())
     ended = office(paid, Save(store), amounts=(500, 6)).run(run.allow("call_0@2"))
     assert (ended.state, paid, store.load(run.id)) == ("done", [6], ended)
+
+
+def loaded(name):
+    data = (FIXTURES / name).read_bytes()
+    return pickle.loads(data) if name.endswith(".pickle") else Run.from_json(data)
+
+
+@pytest.mark.parametrize("name", ["policy-v2.json", "policy-v2.pickle"])
+def test_a_run_of_version_2_under_a_policy_keeps_its_calls_and_its_facts(name):
+    run, paid = loaded(name), []
+    old = json.loads((FIXTURES / "policy-v2.json").read_text())
+    assert holds(json.loads(run.to_json()), old | {"version": 3})
+    assert replay(bank([]), run)
+    ended = bank(paid).run(run.allow(run.pending[0].id))
+    assert (ended.state, paid, audit(bank([]), ended)) == ("done", ["D4"], [])
+    statuses = [
+        "failed",
+        "ok",
+        "unknown",
+        "not_run",
+        "not_run",
+        "ok",
+        "ok",
+        "ok",
+        "not_run",
+        "not_run",
+        "ok",
+    ]
+    assert [each.status for each in ended.calls()] == statuses
+    attempts = [each.status for record in ended.calls() for each in record.attempts]
+    assert attempts == [each for each in statuses if each != "not_run"]
+    assert replay(bank([]), ended)
+
+
+def test_a_run_of_version_2_whose_call_came_too_late_replays():
+    assert replay(late(), loaded("late-v2.json"))

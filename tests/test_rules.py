@@ -11,7 +11,7 @@ from hypothesis import Phase, event, given, settings
 
 from statemachine_agent.core.engine import commit
 from statemachine_agent.core.limits import ledger
-from statemachine_agent.core.values import batch
+from statemachine_agent.core.values import call
 from statemachine_agent.testing.rules import broken_rules
 
 from .stacks import SEEDS, STACKS, hostile_agent
@@ -32,16 +32,16 @@ def test_every_run_keeps_the_rules(picks, seed):
     keeps_the_rules(picks, seed)
 
 
-def forget_fillers(slots, asked, cause):
-    return [slot.result or slot.call.result("").replace(role="user") for slot in slots]
+def forget_fillers(slot, asked):
+    return slot.result.replace(role="user") if slot.why_not_run == "too_late" else slot.result
 
 
 @pytest.mark.parametrize(
     ("module", "name", "broken", "rule"),
     [
         (ledger, "longest_reply", lambda budget, model, input_tokens, left: 4096, "rule 1"),
-        (commit, "close_batch", forget_fillers, "rule 2"),
-        (batch, "_UNUSABLE", {}, "rule 3"),
+        (commit, "to_message", forget_fillers, "rule 2"),
+        (call, "_UNUSABLE", {}, "rule 3"),
     ],
     ids=["no ceiling", "no filler results", "cut-off calls run"],
 )

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import copy
-import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from operator import is_
 from typing import Any
 
-from msgspec import structs
+from statemachine_agent import Agent, Middleware, Next, Run, Slot, Step, ToolCall
 
-from statemachine_agent import Agent, Decision, Middleware, Next, Run, Slot, Step, ToolCall
+from .calling import call_check
 
 Decide = Callable[..., bool | str | Awaitable[bool | str]]
 
@@ -104,10 +102,10 @@ class Approval(Middleware):
         return gate
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
-        batch = [await self._gated(step, slot) for slot in step.run.batch]
-        is_same = all(map(is_, batch, step.run.batch))
-        run = step.run if is_same else step.run.replace(batch=tuple(batch))
-        # Those of a sub-agent are for its own gate, and keep no other call from running.
+        run = step.run
+        for slot in step.run.batch:
+            run = await self._gated(step, run, slot)
+        # A sub-agent's pending calls are for its own gate, and keep no other call from running.
         if self.pauses and any(slot.pending for slot in run.batch):
             names = ", ".join(dict.fromkeys(call.name for call in run.pending))
             return run.pause(f"The run waits for a decision on: {names}.")
@@ -117,46 +115,29 @@ class Approval(Middleware):
         """Whether the call needs a decision. `when` is never shown invalid arguments."""
         if self.names is not None and call.name not in self.names:
             return False
-        return self.when is None or bool(step.why_not(call) or await _ask(self.when, call, step))
+        return self.when is None or bool(
+            step.why_not(call) or await call_check(self.when, call, step)
+        )
 
-    async def _gated(self, step: Step, slot: Slot) -> Slot:
-        """The slot, held, decided, or as it was."""
+    async def _gated(self, step: Step, run: Run, slot: Slot) -> Run:
+        """The run, in which this call is held, decided, or left as it was."""
         call = slot.call
         if slot.allowed and slot.is_open and self.pauses:
             # On resume the outer middleware run again, and may edit the call a second time.
             # This restores the arguments that the person allowed.
-            return structs.replace(slot, call=call.replace(arguments=slot.allowed.arguments))
+            return run if call == slot.allowed else run.edit_call(call.id, slot.allowed.arguments)
         if not (slot.is_open and await self._gates(step, call)):
-            return slot
-        alone = step.run.replace(batch=(slot,))
+            return run
         if refusal := step.why_not(call):  # Nobody need be asked about a call that cannot run.
-            return alone.answer_call(call.id, refusal, is_error=True).batch[0]
+            return run.answer_call(call.id, refusal, is_error=True)
         if self.decide is None:
-            return alone.hold_call(call.id).batch[0]
-        verdict = await _ask(self.decide, call, step)
+            return run.hold_call(call.id)
         by = getattr(self.decide, "__name__", type(self.decide).__name__)
-        if verdict is True:  # A person's earlier permission stays on record.
-            return structs.replace(
-                slot, decision=slot.decision or Decision("allowed", by, is_automatic=True)
-            )
-        denied = alone.hold_call(call.id).deny(call.id, verdict if isinstance(verdict, str) else "")
-        return structs.replace(denied.batch[0], decision=Decision("denied", by, is_automatic=True))
+        return run.decide_call(call.id, await call_check(self.decide, call, step), by)
 
 
-def _cannot_wait(call: ToolCall) -> str:
+async def _cannot_wait(call: ToolCall) -> str:
     return _CANNOT_WAIT
-
-
-async def _ask(function: Callable[..., Any], call: ToolCall, step: Step) -> Any:
-    """Call a user's function with the call, and with the step too if it requires two arguments."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:  # Some built-in functions have no signature.
-        parameters = []
-    required = [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-    if len(required) < 2:
-        return await step.call(function, call)
-    return await step.call(function, *((step, call) if required[0] == "step" else (call, step)))
 
 
 def _name(tool: object) -> str:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from inspect import Parameter, signature
 from typing import Any, TypeVar
 
 from statemachine_agent import Halt, Middleware, Next, Run, Step, ToolCall
 
+from .calling import call_check
+
 T = TypeVar("T")
 Verdict = bool | str | Halt | None
-Check = (
-    Callable[[T], Verdict | Awaitable[Verdict]] | Callable[[T, Step], Verdict | Awaitable[Verdict]]
-)
+_Given = Verdict | Awaitable[Verdict]
+Check = Callable[[T], _Given] | Callable[[T, Step], _Given] | Callable[[Step, T], _Given]
 
 _WHERE = {"goal": "start", "call": "dispatch", "answer": "check_controls"}
 
@@ -20,10 +20,10 @@ _WHERE = {"goal": "start", "call": "dispatch", "answer": "check_controls"}
 class Guard(Middleware):
     """Runs your own checks on the goal, on tool calls, or on a proposed answer.
 
-    A check is a function, sync or async. It takes its subject, and also the `Step` if it has a
-    second required parameter. It returns `None` or `True` to let the subject pass, text to send the
-    model as a correction, `False` to send a stock correction, or `Guard.halt(why)` to halt the run.
-    Any other result makes the run raise `TypeError`.
+    A check is a function, sync or async. It takes its subject, and also the `Step` if it requires
+    two arguments: second, or first if that parameter is named `step`. It returns `None` or `True`
+    to let the subject pass, text to send the model as a correction, `False` to send a stock
+    correction, or `Guard.halt(why)` to halt the run. Any other result raises `TypeError`.
 
     Args:
         goal: Checks the goal's text at the start of the run. After a correction, the run goes on.
@@ -48,7 +48,7 @@ class Guard(Middleware):
         for name, check in given.items():
             if check is not None and not callable(check):
                 raise TypeError(f"Guard: {name} is a function that checks it, not {check!r}")
-        self._checks = {k: (f, _takes_step(f)) for k, f in given.items() if f is not None}
+        self._checks = {name: check for name, check in given.items() if check is not None}
         if not self._checks:
             raise TypeError("Guard needs a check: goal=, call= or answer=")
         self.on = {_WHERE[subject] for subject in self._checks}
@@ -95,8 +95,7 @@ class Guard(Middleware):
         """Run the check on `subject`, if there is one. Return its correction, or raise its halt."""
         if subject not in self._checks:
             return None
-        check, takes_step = self._checks[subject]
-        verdict = await step.call(check, *((value, step) if takes_step else (value,)))
+        verdict = await call_check(self._checks[subject], value, step)
         if isinstance(verdict, Halt):
             raise Halt(self.reason, verdict.detail)
         if verdict is False:
@@ -109,13 +108,3 @@ class Guard(Middleware):
 def _went_nowhere(source: str, dest: str) -> bool:
     """Whether a transition only paused, resumed or halted, leaving the goal still to check."""
     return source == "paused" or dest in ("paused", "halted")
-
-
-def _takes_step(check: Callable[..., Any]) -> bool:
-    """Whether the check has a second required parameter, for the step."""
-    positional = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-    try:
-        every = signature(check).parameters.values()
-    except ValueError:  # Some built-in functions, such as `bool`, have no signature.
-        return False
-    return sum(p.kind in positional and p.default is Parameter.empty for p in every) == 2

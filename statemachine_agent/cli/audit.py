@@ -42,7 +42,7 @@ def audit(
 ) -> int:
     """Try a policy on transcripts. It exits 1 on a finding, or on one that it cannot read."""
     from statemachine_agent.policy import Policy
-    from statemachine_agent.policy.auditing import check_auditable, findings_from
+    from statemachine_agent.policy.auditing.findings import check_auditable, findings_from
 
     if not files and store is None:
         raise Failure("give the files to audit, or --store FILE", Exit.USAGE)

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from statemachine_agent import Outline, Request, Run, estimate_tokens
-from statemachine_agent.core.limits.estimate import preamble
+from statemachine_agent.core.limits.estimate import preamble_of
 from statemachine_agent.diagrams.traffic import Traffic
 from statemachine_agent.diagrams.turns import cost_of
 
@@ -55,10 +55,10 @@ class Tally:
     def _add_input(self, run: Run) -> None:
         """Split each turn's real input among its parts, in proportion to their estimated sizes."""
         last = run.request or Request()
-        bare = preamble(Request()).tokens
+        bare = preamble_of("", ()).tokens
         sizes: Counter[tuple[str, ...]] = Counter()
-        sizes["prompt",] = preamble(Request(last.system)).tokens - bare
-        sizes["schemas",] = preamble(Request(tools=last.tools)).tokens - bare
+        sizes["prompt",] = preamble_of(last.system, ()).tokens - bare
+        sizes["schemas",] = preamble_of("", last.tools).tokens - bare
         parts, names = [], dict[str, str]()
         for message in run.messages:
             names |= {call.id: call.name for call in message.tool_calls}

@@ -11,8 +11,8 @@ from ..models.given import as_model
 from . import middleware as middleware_module
 from .concurrency.blocking import iterate, wait_for
 from .concurrency.clock import Clock
+from .engine.layers import nest
 from .engine.loop import drive
-from .engine.nesting import nest
 from .engine.scope import Scope, step_of
 from .engine.stream import stream
 from .functions.context import Context

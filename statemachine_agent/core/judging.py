@@ -12,31 +12,36 @@ from typing import Any, NamedTuple, Protocol
 from msgspec import Struct
 
 from .middleware import Middleware, Step
+from .values.history import CallEvent
 from .values.message import ToolCall
 from .values.outline import RulesOutline
-from .values.progress import Progress
 from .values.run import Run
 
 
 class Touch(NamedTuple):
     """Something that a call reads or changes. Two calls whose touches clash go one at a time.
 
-    Touches clash if they are of one thing, their keys may be the same, and their ways differ.
+    `refund(order_id="A1")` might have `Touch("refunded", "A1", "sets")`. That clashes with a call
+    that reads the same fact for A1. It does not clash with one for B2, or with one that only sets.
     """
 
     thing: Hashable
     key: Hashable = None
-    """Which one of the thing. None stands for all."""
+    """Which one it is, such as an order's id. None stands for every key."""
     way: str | None = None
     """Such as "reads". None clashes with every way, and with itself."""
 
 
-class Straggler(NamedTuple):
-    """A call of this process that was given up, and whose tool is still running."""
+class Straggler(Struct, eq=False):
+    """An attempt of this process that was given up, and whose tool is still running."""
 
     call: ToolCall
     run_ids: tuple[str, ...]
     """The id of its run, and those of the runs above that."""
+    owner: object
+    """What stands for its call in the engine."""
+    work: set[Any]
+    """The tasks, and the jobs on threads, that have yet to end."""
 
 
 class Case(Struct, frozen=True):
@@ -47,12 +52,14 @@ class Case(Struct, frozen=True):
     call: ToolCall
     """The call with the arguments that it will get. An answer is a call to "done" with `answer`."""
     is_own: bool = True
-    """Whether it comes from the run whose middleware is the judge, and not from a sub-agent."""
+    """Whether the agent that has this judge made the call, and not one of its sub-agents."""
     is_answer: bool = False
     is_approved: bool = False
     """Whether a person has allowed this very call, with these arguments."""
-    repeats: int = 0
-    """If a crash cut this same call short, the tick at which it had begun."""
+    earlier: CallEvent | None = None
+    """How the call's last attempt ended, if this is a further one. The judge must count it."""
+    lost_tick: int = 0
+    """If this repeats an attempt that a crash cut short, that one's tick. It is not counted."""
     stragglers: Sequence[Straggler] = ()
 
 
@@ -80,13 +87,16 @@ class Judge(Protocol):
     def begin(self, run: Run) -> None:
         """Be told of the run that the next transition starts from."""
 
+    def governs(self, tool_name: str, is_own: bool) -> bool:
+        """Whether it may refuse a call to this tool, or learns anything from one."""
+
     def touches(self, call: ToolCall, is_own: bool) -> Iterable[Touch]:
         """What a call reads and changes. Its arguments may not be valid."""
 
     async def refusal(self, case: Case) -> Refusal | None:
         """Judge a call or an answer."""
 
-    def follow(self, progress: Progress) -> None:
+    def follow(self, event: CallEvent) -> None:
         """Be told that a call has started or ended in this transition."""
 
     def changes(self) -> Mapping[str, str]:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from .limits.bounds import Bound, Quantity, lowered
 from .limits.shared import Share
+from .values.call import Slot
 from .values.event import Event, Observer
 from .values.message import Message, ToolCall
 from .values.model import Model, Reply, Request
@@ -38,8 +39,13 @@ class Step(Struct, frozen=True, eq=False):
     """The tightest bound on each quantity, such as `bounds["tokens"]`."""
     _model_call: Any = None
     """Inside `wrap_model`, the engine's record of that call."""
-    _passage: Any = None
-    """Inside `wrap_tool`, in a run that has judges, the engine's record of that call."""
+    _tool_call: Any = None
+    """Inside `wrap_tool`, the engine's record of that call."""
+
+    @property
+    def slot(self) -> Slot | None:
+        """Inside `wrap_tool`: the call's record as it is now, whatever id a middleware passes."""
+        return self._tool_call.slot if self._tool_call else None
 
     @property
     def is_turn(self) -> bool:
@@ -114,7 +120,7 @@ class Step(Struct, frozen=True, eq=False):
             self.deadline if deadline is None else min(deadline, self.deadline),
             lowered(self.bounds, limits) if limits else self.bounds,
             self._model_call,
-            self._passage,
+            self._tool_call,
         )
 
     async def ask(self, request: Request) -> Reply:

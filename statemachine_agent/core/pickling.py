@@ -1,4 +1,4 @@
-"""What lets an agent be pickled, as task queues and process pools do."""
+"""What lets an agent or a run be pickled, as task queues and process pools do."""
 
 from __future__ import annotations
 
@@ -10,7 +10,17 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+import attrs
+
 _is_checking: ContextVar[bool] = ContextVar("is_checking", default=False)
+
+
+def unpickle(value: Any, state: dict[str, Any]) -> None:
+    """A `__setstate__` that gives their defaults to the fields which an older release lacked."""
+    for field in attrs.fields(type(value)):
+        is_new_factory = field.name not in state and hasattr(field.default, "factory")
+        value.__dict__[field.name] = field.default.factory() if is_new_factory else field.default
+    value.__dict__.update(state)
 
 
 def check_parts(parts: Iterable[tuple[str, object]]) -> None:

@@ -1,11 +1,11 @@
 """What an agent may do: rules and phases, which are enforced, drawn and proved."""
 
-from .auditing import audit
-from .conditions import APPROVED, USER, Condition, Fact, From, Holds, Phase, Require
-from .phases import Phases
-from .policy import Policy
-from .proof import Proof, prove
-from .rejudging import Finding
+from .auditing.findings import audit
+from .auditing.rejudging import Finding
+from .enforce.phases import Phases
+from .enforce.policy import Policy
+from .language.conditions import APPROVED, USER, Condition, Fact, From, Holds, Phase, Require
+from .prover.proof import Proof, prove
 
 __all__ = [
     "APPROVED",

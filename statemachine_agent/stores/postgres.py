@@ -30,23 +30,29 @@ _NEWEST = """
             FROM statemachine_agent.fields WHERE name = 'head' AND record NOT LIKE %s) AS heads
         WHERE (saved, record) < (%s, %s) ORDER BY saved DESC, record DESC LIMIT %s) AS page
 """
-_CREATE = f"""
+_MIGRATIONS = [
+    # From an empty schema to version 1.
+    """
     CREATE TABLE statemachine_agent.fields (
-        record text, name text, value text NOT NULL, format integer NOT NULL,
-        PRIMARY KEY (record, name));
+        record text, name text, value text NOT NULL, PRIMARY KEY (record, name));
     CREATE TABLE statemachine_agent.entries (
         record text, log text, position integer, value text NOT NULL,
         PRIMARY KEY (record, log, position));
-    CREATE TABLE statemachine_agent.format AS SELECT {VERSION} AS version;
-    {_HEADS}
-"""
-# A release that knows only version 1 leaves the new column out, so its next write is refused whole.
-_FROM_VERSION_1 = f"""
+    CREATE TABLE statemachine_agent.format AS SELECT 1 AS version;
+    """,
+    # A release that knows only version 1 leaves the new column out, so its next write is refused.
+    f"""
     ALTER TABLE statemachine_agent.fields ADD COLUMN format integer NOT NULL DEFAULT 1;
     ALTER TABLE statemachine_agent.fields ALTER COLUMN format DROP DEFAULT;
-    UPDATE statemachine_agent.format SET version = {VERSION};
     {_HEADS}
-"""
+    """,
+    # One that knows only version 2 puts that number there. Its error shows the constraint's name.
+    """
+    ALTER TABLE statemachine_agent.fields
+    ADD CONSTRAINT "format version 3; upgrade statemachine-agent" CHECK (format >= 3) NOT VALID;
+    """,
+]
+"""For each version, the statements that lead to the next."""
 _WRITE = f"""
     WITH added AS (
         INSERT INTO statemachine_agent.entries
@@ -59,8 +65,8 @@ _SET_IF_MISSING = f"""
     INSERT INTO statemachine_agent.fields VALUES (%(record)s, %(name)s, %(new)s, {VERSION})
     ON CONFLICT DO NOTHING
 """
-_SET_IF_UNCHANGED = """
-    UPDATE statemachine_agent.fields SET value = %(new)s
+_SET_IF_UNCHANGED = f"""
+    UPDATE statemachine_agent.fields SET value = %(new)s, format = {VERSION}
     WHERE record = %(record)s AND name = %(name)s AND value = %(old)s
 """
 _DELETE = """
@@ -213,4 +219,5 @@ class PostgresStore(Store):
                 if not db.execute(query).rowcount:
                     db.execute("CREATE SCHEMA statemachine_agent")
             if version < VERSION:
-                db.execute(_FROM_VERSION_1 if version else _CREATE)
+                db.execute("".join(_MIGRATIONS[version:]))
+                db.execute(f"UPDATE statemachine_agent.format SET version = {VERSION}")

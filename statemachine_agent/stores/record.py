@@ -7,10 +7,9 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
-from msgspec import structs
+import msgspec
 
 from statemachine_agent import Run, Slot
-from statemachine_agent.core.values.places import changed_places
 from statemachine_agent.core.values.run import RESTING
 from statemachine_agent.core.values.saved import as_json_only
 
@@ -52,7 +51,7 @@ class Record:
         A crash may come between two records. So a sub-agent's record exists before anything names
         it, and a working one follows its parent's, whose totals then never lag behind it.
         """
-        places = changed_places(run.batch, self._saved.batch if self._saved else ())
+        places = rows.changed_places(run.batch, self._saved.batch if self._saved else ())
         # A slot that has not changed has a sub-agent's run only if that has a record already.
         if not self._below and not any(run.batch[place].runs for place in places):
             return self._write_own(run, places, more, wait)
@@ -162,10 +161,11 @@ class Record:
 
 
 def _is_decided_alike(slot: Slot, stored: dict[str, Any]) -> bool:
-    given = json.loads(rows.encode(structs.replace(slot, runs=None)))
-    for fields in (given, stored):
-        (fields["result"] or {}).pop("story", None)  # Format 1 has none.
-    return all(given[name] == stored.get(name) for name in ("allowed", "result", "decision"))
+    """The stored slot is decoded and encoded again, since an older format lacks some fields."""
+    result = stored["result"] and stored["result"] | {"story": None}
+    saved = msgspec.convert(stored | {"runs": None, "result": result}, Slot)
+    given = slot.allowed, slot.result and slot.result.replace(story=None), slot.decision
+    return rows.encode(given) == rows.encode((saved.allowed, saved.result, saved.decision))
 
 
 def _is_no_news(changed: dict[str, str], stored: dict[str, str]) -> bool:

@@ -8,17 +8,17 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from operator import is_not
 from typing import Any
 
 import attrs
 import msgspec
 
-from statemachine_agent import Agent, Message, Run
+from statemachine_agent import Agent, Message, Run, Slot
 from statemachine_agent.core.values import saved
-from statemachine_agent.core.values.checkpoints import thinned
 from statemachine_agent.core.values.saved import Follow, Refer
 
-VERSION = 2
+VERSION = 3
 """The format of both built-in stores."""
 
 SUB_RUN = "sub-run "
@@ -61,6 +61,20 @@ def sub_run_record(parent: str, reply_index: int, call_id: str, run_id: str) -> 
     return SUB_RUN + hashlib.sha256(place.encode()).hexdigest()[:32]
 
 
+def changed_places(batch: tuple[Slot, ...], before: tuple[Slot, ...]) -> list[int]:
+    """The places whose slots are not the very objects that `before` has there."""
+    if batch is before:
+        return []
+    # Each save looks at every slot, and `index` does that twice as fast as a loop that counts.
+    is_changed = list(map(is_not, batch, before))
+    places, place = [], -1
+    try:
+        while True:
+            places.append(place := is_changed.index(True, place + 1))
+    except ValueError:
+        return [*places, *range(len(before), len(batch))]
+
+
 def changed_fields(
     run: Run, before: Run | None, places: Iterable[int], refer: Refer | None = None
 ) -> Iterator[tuple[str, str]]:
@@ -90,7 +104,7 @@ def new_entries(run: Run, messages: int, hops: int, refer: Refer | None = None) 
     """The messages and the hops that come after these many of each."""
     logs = (
         ("messages", run.messages.since(messages), messages),
-        ("path", thinned(run.path, hops), hops),
+        ("path", saved.without_unchanged_notes(run.path, hops), hops),
     )
     return [
         (name, place, encode(value, refer))

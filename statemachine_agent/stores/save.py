@@ -29,7 +29,8 @@ from .store import Store
 
 _PULSE = 2.0
 """Seconds between saves while a run waits, and so the most elapsed time that a crash can lose."""
-_SAVED_AT = (ModelCallStarted, Transitioned, CallAdmitted, ToolCallEnded)
+_BEFORE_A_TOOL = (ToolCallStarted, CallAdmitted)
+_SAVED_AT = (ModelCallStarted, Transitioned, *_BEFORE_A_TOOL, ToolCallEnded)
 
 
 class Save(Middleware):
@@ -53,14 +54,21 @@ class Save(Middleware):
 
     @asynccontextmanager
     async def attend(self, step: Step) -> AsyncIterator[Callable[[Event], object]]:
-        journal, numbers = Journal(self.store), count(1)
+        journal, numbers, saved_batch = Journal(self.store), count(1), step.run.batch
 
         def observe(event: Event) -> Awaitable[None] | None:
-            if _needs_saving(event, is_own=event.run.id == run_id):
-                run, number = step.snapshot(), next(numbers)
-                if not journal.save(run, number, wait=False):
-                    return _on_a_thread(journal.save, run, number)
-            return None
+            nonlocal saved_batch
+            is_own = event.run.id == run_id
+            if not _needs_saving(event, is_own):
+                return None
+            run = step.snapshot()
+            # A call counts as started from one of these two events, so the other has no news.
+            if is_own and isinstance(event, _BEFORE_A_TOOL) and run.batch == saved_batch:
+                return None
+            saved_batch, number = run.batch, next(numbers)
+            if journal.save(run, number, wait=False):
+                return None
+            return _on_a_thread(journal.save, run, number)
 
         async def pulse() -> None:
             while True:
@@ -91,8 +99,6 @@ def _needs_saving(event: Event, is_own: bool) -> bool:
     # A turn's reply needs no save of its own, because its transition is about to be saved.
     if isinstance(event, ModelCallEnded):
         return not (is_own and event.reply and event.agent.program.counts_turn(event.run))
-    if isinstance(event, ToolCallStarted):  # Under a policy, a call starts as it is admitted.
-        return not (is_own and event.agent.program.judging)
     return isinstance(event, _SAVED_AT)
 
 

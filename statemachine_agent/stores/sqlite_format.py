@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
+from itertools import chain
 
 from .rows import VERSION as VERSION
 
@@ -16,18 +17,26 @@ SAVED = """CAST(substr(value, instr(value, '"saved":') + 8) AS REAL)"""
 """The time in a run's `head`. Not every build of SQLite has the functions for JSON."""
 _BY_TIME = f"CREATE INDEX heads_by_time ON fields ({SAVED}, record) WHERE name = 'head'"
 
-_CREATE = [
-    """CREATE TABLE fields (
-        record TEXT, name TEXT, value TEXT NOT NULL, format INTEGER NOT NULL,
-        PRIMARY KEY (record, name)) WITHOUT ROWID""",
-    """CREATE TABLE entries (
-        record TEXT, log TEXT, position INTEGER, value TEXT NOT NULL,
-        PRIMARY KEY (record, log, position))""",
-    _BY_TIME,
-    f"PRAGMA application_id = {APPLICATION_ID}",
+_MIGRATIONS = [
+    # From an empty database to version 1.
+    [
+        """CREATE TABLE fields (
+            record TEXT, name TEXT, value TEXT NOT NULL,
+            PRIMARY KEY (record, name)) WITHOUT ROWID""",
+        """CREATE TABLE entries (
+            record TEXT, log TEXT, position INTEGER, value TEXT NOT NULL,
+            PRIMARY KEY (record, log, position))""",
+        f"PRAGMA application_id = {APPLICATION_ID}",
+    ],
+    # A release that knows only version 1 writes three columns, so its next write is refused whole.
+    ["ALTER TABLE fields ADD COLUMN format INTEGER NOT NULL DEFAULT 1", _BY_TIME],
+    # One that knows only version 2 puts that number in the column.
+    [
+        """CREATE TRIGGER refuse_format_2 BEFORE INSERT ON fields WHEN NEW.format < 3 BEGIN
+            SELECT RAISE(ABORT, 'it now has format version 3; upgrade statemachine-agent'); END"""
+    ],
 ]
-# A release that knows only version 1 writes three columns, so its next write is refused whole.
-_FROM_VERSION_1 = ["ALTER TABLE fields ADD COLUMN format INTEGER NOT NULL DEFAULT 1", _BY_TIME]
+"""For each version, the statements that lead to the next."""
 _IDENTITY = """
     SELECT (SELECT * FROM pragma_application_id), (SELECT * FROM pragma_user_version),
         (SELECT count(*) FROM sqlite_master)
@@ -77,7 +86,7 @@ def migrate(db: sqlite3.Connection) -> None:
     with db:
         db.execute("BEGIN IMMEDIATE")
         if (version := version_of(db)) < VERSION:  # Another process may have got here first.
-            for statement in _FROM_VERSION_1 if version else _CREATE:
+            for statement in chain.from_iterable(_MIGRATIONS[version:]):
                 db.execute(statement)
             db.execute(f"PRAGMA user_version = {VERSION}")
 

@@ -5,7 +5,7 @@ from .assertions import assert_path, raise_tool_errors
 from .contract import check_contract
 from .fake_clock import FakeClock
 from .firing import fire, fire_alone
-from .replay import Replay, replay
+from .replaying.compare import Replay, replay
 from .scripted import FunctionModel, ScriptedModel, call, reply
 
 __all__ = [

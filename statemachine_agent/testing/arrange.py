@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from statemachine_agent import Agent, Message, Reply, Request, Run, ToolCall, ToolError, Usage
-from statemachine_agent.core.functions.text import to_text
+from statemachine_agent.core.functions.execution import to_text
 from statemachine_agent.core.machine.table import State
 from statemachine_agent.core.settings import choices
-from statemachine_agent.policy.conditions import Phase, name_of
-from statemachine_agent.policy.enforcing import phases_of
-from statemachine_agent.policy.knowledge import STARTING_PHASE
+from statemachine_agent.policy.enforce.knowledge import STARTING_PHASE
+from statemachine_agent.policy.language.conditions import Phase, name_of
+from statemachine_agent.policy.language.holder import phases_of
 
 from .copies import standing_for, unobserving
 from .scripted import ScriptedModel, reply

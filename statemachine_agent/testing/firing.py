@@ -22,7 +22,7 @@ from statemachine_agent import (
     ToolCall,
     ToolRegistry,
 )
-from statemachine_agent.core.engine.standing_in import halt_undeclared
+from statemachine_agent.core.engine.stand_ins import halt_undeclared
 from statemachine_agent.core.machine.table import LOOP
 from statemachine_agent.policy import Phase
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from statemachine_agent import Run
 from statemachine_agent.core.machine.program import Program
+from statemachine_agent.core.values.history import CallEvent, timeline
 from statemachine_agent.core.values.outline import RulesOutline
-from statemachine_agent.core.values.progress import Progress, history, open_batch
-from statemachine_agent.policy.conditions import DONE
-from statemachine_agent.policy.enforcing import rulebooks_of
-from statemachine_agent.policy.knowledge import Knowledge
+from statemachine_agent.policy.enforce.knowledge import Knowledge
+from statemachine_agent.policy.language.conditions import DONE
+from statemachine_agent.policy.language.holder import rulebooks_of
 
 
 class RuleCoverage:
@@ -25,8 +25,7 @@ class RuleCoverage:
     def record(self, program: Program, before: Run, run: Run) -> None:
         """Note what the transition from `before` to `run` has shown."""
         start = len(before.messages)
-        entries = history(run, start, len(before.path))
-        new = [*(each for _, each in entries if isinstance(each, Progress)), *open_batch(run)]
+        new = [e for _, e in timeline(run, start, len(before.path)) if isinstance(e, CallEvent)]
         self._refusing |= {run.path[-1].refused_by, *(each.judged.refused_by for each in new)}
         self._refusing |= {each.judged.asked_by for each in new}
         self._refusing |= {slot.judged.asked_by for slot in run.batch if slot.judged}
@@ -35,7 +34,7 @@ class RuleCoverage:
             self._tools_allowed.add(DONE)
         if {each.call.name for each in new} & {tool for _, tool in self._moves}:
             known = Knowledge(next(b for b in rulebooks_of(program) if b.enforces_phases))
-            calls = (e for p, e in known.read(run) if p >= start and isinstance(e, Progress))
+            calls = (e for p, e in known.learning(run) if p >= start and isinstance(e, CallEvent))
             succeeded = (each for each in calls if each.is_own and each.status == "ok")
             self._moves_taken |= {(known.phase, each.call.name) for each in succeeded}
 

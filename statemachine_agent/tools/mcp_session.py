@@ -17,7 +17,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from statemachine_agent import ToolError
+from statemachine_agent import OutcomeUnknown, ToolError
 from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.core.concurrency.threads import in_thread
 
@@ -132,6 +132,7 @@ class Session:
     async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any:
         """Call a tool from any event loop. Raise `ToolError` if the server gives no result."""
         from mcp.shared.exceptions import SessionNotFoundError
+        from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 
         if not self.listed.done():  # After a fork or a restart, the first call starts the session.
             await in_thread(self.listed.exception)
@@ -148,9 +149,11 @@ class Session:
             problem = f"did not answer in {timeout:g} s"
         except Exception as error:
             cause, problem = error, f"failed: {describe(error)}"
-        raise ToolError(
-            f"The MCP server {problem}. The call may have run.", retryable=True
-        ) from cause
+        # The SDK gives a lost connection the same codes as a server's own errors. Only these two
+        # are sure to mean that the server turned the call down.
+        was_declined = getattr(cause, "code", None) in (INVALID_PARAMS, METHOD_NOT_FOUND)
+        kind = ToolError if was_declined else OutcomeUnknown
+        raise kind(f"The MCP server {problem}. The call may have run.", retryable=True) from cause
 
     def close(self) -> None:
         if self._thread.is_alive():

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from typing import IO
 
-from statemachine_agent import ToolError, tool
+from statemachine_agent import OutcomeUnknown, ToolError, tool
 from statemachine_agent.core.concurrency.processes import can_kill_groups, process_group
 from statemachine_agent.core.concurrency.threads import in_thread
 from statemachine_agent.core.secrets import environment_without_secrets
@@ -101,7 +101,7 @@ class Shell:
         # The wait is limited because a process that left the group may never close the pipe.
         await asyncio.wait([reading], timeout=1)
         if not exited:
-            raise ToolError(f"{output}\n[killed after {self.timeout:g} s]".lstrip("\n"))
+            raise OutcomeUnknown(f"{output}\n[killed after {self.timeout:g} s]".lstrip("\n"))
         if process.returncode:
             raise ToolError(f"{output}\n[exit code {process.returncode}]".lstrip("\n"))
         return str(output) or "[no output]"

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from statemachine_agent import Message, Reply, Run, Slot, ToolCall, Usage
 from statemachine_agent.core.values.log import Log
-from statemachine_agent.core.values.places import changed_places
 from statemachine_agent.middleware import DoneTool
+from statemachine_agent.stores.rows import changed_places
 from statemachine_agent.testing import call, run_in
 
 from ..cast import ADD, agent
@@ -109,7 +109,7 @@ def saved(**changes):
         ("", "not JSON"),
         (saved()[:-9], "not JSON"),
         ("[]", "not a saved run"),
-        (saved(version=3), "format version 3"),
+        (saved(version=4), "format version 4"),
         (saved(turns="many"), r"damaged.*\$\.turns"),
         (saved(messages=[{"role": "boss"}]), "damaged.*boss"),
         (saved(messages=[]), "damaged"),

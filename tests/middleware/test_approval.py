@@ -64,3 +64,9 @@ def test_a_question_that_nobody_answers_ends_at_the_deadline():
 def test_a_misspelled_tool_is_an_error_since_it_would_guard_nothing():
     with pytest.raises(ValueError, match="Approval: no tool is named 'ad'; did you mean 'add'"):
         agent(middleware=[Approval(["ad"], decide=print)])
+
+
+@pytest.mark.parametrize("verdict", [{"ok": False}, 1, None, "yes"])
+def test_only_true_from_decide_allows_a_call(verdict):
+    run = agent(ADD, "Done.", middleware=[Approval(["add"], decide=lambda _: verdict)]).run("Go.")
+    assert [(each.status, each.decision.verdict) for each in run.calls()] == [("not_run", "denied")]

@@ -1,6 +1,7 @@
 import pytest
 
-from statemachine_agent.middleware import DoneTool, Guard, MaxTurns
+from statemachine_agent import Step
+from statemachine_agent.middleware import Approval, DoneTool, Guard, MaxTurns
 from statemachine_agent.testing import call, fire, run_in
 
 from ..cast import ADD, agent, results
@@ -66,3 +67,23 @@ def test_a_verdict_that_means_nothing_is_an_error_and_not_a_pass():
 
 def test_a_built_in_function_can_be_a_check():
     assert guarded("Yes.", answer=bool).run("Go.").answer == "Yes."
+
+
+def step_first(step, call):
+    return step.deps == call.name
+
+
+def step_second(call, step):
+    return step.deps == call.name
+
+
+def step_annotated(at: Step, call):
+    return at.deps == call.name
+
+
+@pytest.mark.parametrize("check", [step_first, step_second, step_annotated])
+def test_one_check_serves_a_guard_and_an_approval(check):
+    for gate in (Guard(call=check), Approval(["add"], decide=check)):
+        for deps, status in (("add", "ok"), ("other", "not_run")):
+            run = agent(ADD, "Done.", middleware=[gate]).run("Go.", deps=deps)
+            assert run.calls()[0].status == status

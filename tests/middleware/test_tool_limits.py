@@ -16,6 +16,7 @@ from statemachine_agent.middleware import (
 from statemachine_agent.testing import FunctionModel, call, fire, reply, run_in
 
 from ..cast import ADD, add, agent, errors, results, roles
+from ..wrappers import hedging, with_new_id, with_one_id
 
 
 def test_a_cap_of_two_runs_two_of_three_calls_and_answers_all():
@@ -115,3 +116,16 @@ def test_a_denied_call_leaves_its_quota_to_the_next_one_in_the_reply(order):
     stack = [ToolCallLimit(1), Approval(["fail"], decide=lambda _: False)][::order]
     run = fire(agent(middleware=stack), "dispatch", call("fail"), ADD, ADD)
     assert errors(run) == [True, False, True]
+
+
+@pytest.mark.parametrize("wrapper", [with_new_id, with_one_id], ids=str)
+@pytest.mark.parametrize("order", [1, -1], ids=["limit outside", "limit inside"])
+@pytest.mark.parametrize("script", [[ADD] * 4, [reply(*[ADD] * 4)]], ids=["in turn", "together"])
+def test_a_call_is_counted_whatever_id_a_middleware_gives_it(wrapper, order, script):
+    run = agent(*script, "Done.", middleware=[ToolCallLimit(1), wrapper][::order]).run("Go.")
+    assert [each.status for each in run.calls()] == ["ok", *["not_run"] * 3]
+
+
+def test_attempts_that_a_middleware_makes_at_once_are_one_call():
+    run = agent(reply(ADD, ADD), "Done.", middleware=[hedging, ToolCallLimit(1)]).run("Go.")
+    assert [len(each.attempts) for each in run.calls()] == [2, 0]

@@ -4,7 +4,7 @@ It hears from the tools themselves when they start and end, and never reads a ru
 """
 
 from statemachine_agent.policy import APPROVED, Fact, From, Phase
-from statemachine_agent.policy.conditions import Both, Either, Not
+from statemachine_agent.policy.language.conditions import Both, Either, Not
 
 KEYS = ("a", "b", "A")
 UNKNOWN = "unknown"

@@ -8,9 +8,9 @@ import pytest
 from statemachine_agent import tool
 from statemachine_agent.middleware import Approval, Guard, MaxTurns, Timeout, ToolCallLimit
 from statemachine_agent.policy import APPROVED, USER, Fact, From, Phase, Phases, Require
-from statemachine_agent.policy.digest import digest
 from statemachine_agent.policy.lock import lock_of, widenings
-from statemachine_agent.policy.lock_text import parsed, written
+from statemachine_agent.policy.lock.digest import digest
+from statemachine_agent.policy.lock.text import parsed, written
 
 from ..diagrams.samples import awkward_policy_and_run
 from .random_agents import World

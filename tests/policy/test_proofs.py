@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from statemachine_agent import Agent, check, tool
-from statemachine_agent.core.engine import admitting, dispatching
+from statemachine_agent.core.engine import dispatch, judges
 from statemachine_agent.middleware import Approval, Guard, MaxTurns
 from statemachine_agent.policy import (
     APPROVED,
@@ -15,12 +15,10 @@ from statemachine_agent.policy import (
     Phases,
     Policy,
     Require,
-    admission,
-    effects,
-    knowledge,
     prove,
-    search,
 )
+from statemachine_agent.policy.enforce import knowledge
+from statemachine_agent.policy.prover import admission, effects, search
 from statemachine_agent.testing import ScriptedModel
 
 from ..cast import hooked
@@ -176,19 +174,15 @@ def test_no_run_of_a_random_agent_breaks_a_rule_that_it_has_or_that_was_proved()
     assert list(faults_of([*range(15), 1113])) == []
 
 
-async def no_wait(step, passage, call):
-    pass
-
-
 BREAKS = {
     "the engine runs clashing calls together": [
-        (dispatching, "waves", lambda touches: [list(range(len(touches)))]),
-        (admitting, "_wait_for_turn", no_wait),
+        (dispatch, "waves", lambda touches: [list(range(len(touches)))]),
+        (judges.Ticket, "_clashing", lambda ticket: iter(())),
     ],
     "the engine forgets a call that was cut short": [
-        (knowledge, "once_ended", lambda was, status: False if status == "ok" else was)
+        (knowledge, "after_ending", lambda was, status: False if status == "ok" else was)
     ],
-    "the prover forgets that a fact can end": [(effects, "once_ended", lambda was, status: was)],
+    "the prover forgets that a fact can end": [(effects, "after_ending", lambda was, status: was)],
     "the prover takes every function to be one": [(admission, "_implies", lambda *_: True)],
 }
 

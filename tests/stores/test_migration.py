@@ -65,7 +65,7 @@ def test_the_first_write_migrates_and_the_conversation_goes_on_whole(old, where)
     paused = before.pop(Run.from_json(SAVED).id)
     resuming = Agent(ScriptedModel(["Done."]), [add], "Be exact.", [*STACK, Save(store)])
     ended = resuming.run(paused.allow("second"))
-    assert (results(ended), version(old, where)) == (["3", "42", "70"], 2)
+    assert (results(ended), version(old, where)) == (["3", "42", "70"], 3)
     for text in ("One.", "Two."):
         last = Conversation(store, "ann").run(Agent(ECHO), text)
     assert store.load(last.id).messages[:-4] == ended.messages
@@ -87,7 +87,7 @@ def test_a_kill_in_the_middle_of_the_migration_leaves_format_1_whole(old, where)
         import psycopg
         from statemachine_agent.stores.address import open_store
         def die_at_the_new_version(statement):
-            if "user_version = 2" in statement:
+            if "user_version = 3" in statement:
                 os.kill(os.getpid(), 9)
         connect, execute = sqlite3.connect, psycopg.Connection.execute
         def traced(*arguments, **options):

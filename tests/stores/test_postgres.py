@@ -21,8 +21,8 @@ def test_a_newer_format_and_a_database_with_no_store_are_named(new_database):
     with pytest.raises(StoreError, match="there is no store in postgresql://agent@127"):
         PostgresStore(url, create=False)
     PostgresStore(url).close()
-    execute(url, "UPDATE statemachine_agent.format SET version = 3")
-    with pytest.raises(StoreError, match="has format version 3"):
+    execute(url, "UPDATE statemachine_agent.format SET version = 4")
+    with pytest.raises(StoreError, match="has format version 4"):
         PostgresStore(url)
 
 

@@ -37,7 +37,7 @@ def overwrite(path, start):
         (lambda p: p.write_text("Dear diary,\n" * 99), "is damaged, or is no store"),
         (lambda p: p.write_text("\n"), "is damaged, or is no store"),
         (lambda p: execute(p, "CREATE TABLE fields (x)"), "another program's database"),
-        (lambda p: (filled(p), execute(p, "PRAGMA user_version = 3")), "has format version 3"),
+        (lambda p: (filled(p), execute(p, "PRAGMA user_version = 4")), "has format version 4"),
         (lambda p: (filled(p), os.truncate(p, 10_000)), "is damaged"),
         (lambda p: (filled(p), overwrite(p, 5 * 4096)), "is damaged"),
     ],

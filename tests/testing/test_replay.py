@@ -122,3 +122,15 @@ def test_a_gate_that_was_taken_away_shows_and_edited_arguments_are_played_back()
     saved = gated.run(paused.allow(paused.pending[0].id, {"a": 1, "b": 1}))
     assert replay(offline(m.Approval(["add"]), small), saved)
     assert "where the saved run was paused" in replay(offline(), saved).difference
+
+
+@pytest.mark.parametrize("text", ["Not run: the run halted.", "Not run: permission was denied."])
+def test_a_tool_that_only_talks_like_the_engine_is_replayed_as_a_call_that_ran(text):
+    def echo() -> str:
+        return text
+
+    stack = [m.Approval([echo], decide=lambda _: True), m.ToolCallLimit(1)]
+    echoing = agent(call("echo"), call("echo"), "Done.", tools=[echo], middleware=stack)
+    saved = echoing.run("Go.")
+    played = replay(echoing, saved)
+    assert (played.difference, played.run.calls()[0].status) == (None, "ok")

@@ -60,12 +60,17 @@ def answer(request, has_tools=True):
         return reply | {
             "result": {"tools": tools} | ({} if cursor is None else {"nextCursor": cursor})
         }
+    if method == "tools/call" and given["name"] == "decline":
+        return reply | {"error": {"code": -32602, "message": "Invalid params"}}
     if method == "tools/call":
         return reply | {"result": result_of(given["name"])}
     return reply | {"error": {"code": -32601, "message": "Method not found"}}
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] == ["unreliable"]:
+        names = ("die", "hang", "decline")
+        PAGES[None] = [{"name": name, "inputSchema": OBJECT} for name in names], None
     for request in map(json.loads, sys.stdin):
-        if "id" in request:
-            print(json.dumps(answer(request, has_tools=not sys.argv[1:])), flush=True)
+        if "id" in request and (request.get("params") or {}).get("name") != "hang":
+            print(json.dumps(answer(request, has_tools=sys.argv[1:] != ["none"])), flush=True)

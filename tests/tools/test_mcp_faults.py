@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from statemachine_agent import ToolError, ToolRegistry, tool
+from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.testing import call, reply
 from statemachine_agent.tools import MCPServer
 
@@ -102,3 +103,19 @@ def test_edits_in_one_reply_are_all_kept(tmp_path):
             reading = call("read_text_file", path=str(file))
             run = agent(reply(*calls, reading), "Ok.", tools=server).run("Go.")
             assert (results(run)[-1], any(errors(run))) == ("ONE\nTWO\nTHREE\n", False)
+
+
+@pytest.mark.parametrize(
+    ("name", "statuses"),
+    [
+        ("die", ["unknown", "not_run"]),
+        ("hang", ["unknown", "not_run"]),
+        ("decline", ["failed"] * 2),
+    ],
+)
+def test_a_call_that_got_no_answer_may_have_run_so_a_rule_counts_it(name, statuses):
+    once = Policy(Require(name, ~Fact("ran", after=name)))
+    with MCPServer([*BY_HAND, "unreliable"], restart=True) as server:
+        server.timeout = 0.5 if name == "hang" else 60
+        run = agent(call(name), call(name), "Ok.", tools=server, middleware=[once]).run("Go.")
+    assert [each.status for each in run.calls()] == statuses

@@ -5,18 +5,19 @@ Nothing here awaits, so a cancellation cannot leave a transition half committed.
 
 from __future__ import annotations
 
-from msgspec import structs
+from operator import is_
+from typing import Any
 
-from ..machine.program import Program
-from ..values.batch import HALTED, NOTHING_CLOSED, Closed, close_batch
-from ..values.calls import with_sub_runs_ended
+from ..machine.program import STEP_LIMIT, Program
+from ..values.call import Slot, abandoned, is_same_call, to_message
 from ..values.errors import ContractError
 from ..values.event import RunEnded, ToolCallEnded, Transitioned
 from ..values.log import Log
 from ..values.message import Message
 from ..values.path import Checkpoint, Hop
+from ..values.pending import with_sub_runs_halted
 from ..values.run import RESTING, Run
-from ..values.story import FROM_MIDDLEWARE
+from ..values.story import FROM_MIDDLEWARE, SubRuns
 from .scope import Scope
 
 
@@ -46,12 +47,39 @@ def _halted_by_a_limit(scope: Scope, run: Run, dest: str) -> Run | None:
         # The last turn's answer counts only if it got as far as `done`.
         return run.halt(*due, answer=run.proposal if dest == "done" else None)
 
-    is_lap = edge in program.step_limit.edges
-    # An answer that was proposed in time may be judged until the alarm rings, but not go round.
-    halt = watchdog.halt_due(punctually=run.proposal is None or is_lap)
-    if halt is None and is_lap:
-        halt = program.step_limit.halt_for(run, dest)
-    return run.halt(halt.reason, halt.detail) if halt else None
+    ends_cycle = edge in program.cycle_ends
+    # An answer that was proposed in time may be judged until the alarm rings. But once the deadline
+    # has passed, the run may not go round a cycle again.
+    if halt := watchdog.halt_due(read_clock=run.proposal is None or ends_cycle):
+        return run.halt(halt.reason, halt.detail)
+    if ends_cycle and len(run.path) + 1 >= STEP_LIMIT and (why := _endless(program, run, edge)):
+        return run.halt("step_limit", why)
+    return None
+
+
+def _endless(program: Program, run: Run, edge: tuple[str, str]) -> str | None:
+    """The last defence against a run that never ends: say why no limit would stop this one."""
+    steps, bounds = len(run.path) + 1, program.bounds
+    if missing := program.unlimited_cycle_ends.get(edge):
+        return (
+            f"The run took {steps} transitions, and nothing limits its loop. "
+            f"Add a limit on {missing}, such as Timeout(600)."
+        )
+    # A limit may also stand still, as with a free model or a fake clock. A caller who resumes a
+    # paused run too early, again and again, has made no loop.
+    if steps == STEP_LIMIT or "paused" in ((then := run.path[-STEP_LIMIT]).source, then.dest):
+        return None
+    if (
+        ("seconds" in bounds and run.elapsed > then.elapsed)
+        or ("turns" in bounds and run.turns > then.turns)
+        or ("tokens" in bounds and run.usage.total_tokens > then.tokens)
+        or ("dollars" in bounds and run.cost > then.cost)
+    ):
+        return None
+    fix = "Add a limit on time, such as Timeout(600)."
+    if "seconds" in bounds:
+        fix = "The agent's clock stands still; advance it, or add a limit on turns."
+    return f"The last {STEP_LIMIT} transitions used nothing that is limited. {fix}"
 
 
 def _halt_after_turn(program: Program, run: Run) -> tuple[str, str] | None:
@@ -61,86 +89,84 @@ def _halt_after_turn(program: Program, run: Run) -> tuple[str, str] | None:
     return due if due and due[0] in program.last_turn_halts else None
 
 
-def _must_close_calls(scope: Scope, source: str, dest: str) -> bool:
-    """Whether each call of the batch must now have its result in the history."""
-    if dest in RESTING:
-        return dest != "paused"
-    transitions = scope.program.transitions
-    have_run = source in transitions and transitions[source].state.runs_tools
-    return have_run or not transitions[dest].state.may_have_open_calls
-
-
 def _moved(scope: Scope, run: Run, dest: str) -> Run:
     """The run in its next state, with the hop on its path."""
-    before = scope.committed
-    if scope.sub_runs.by_call:
-        run = scope.sub_runs.in_batch(run)
-    messages, batch, closed = run.messages, run.batch, NOTHING_CLOSED
+    before, calls, edge = scope.committed, scope.tool_calls, (run.state, dest)
+    if calls.sub_runs:
+        run = calls.with_sub_runs(run)
+    messages, batch = run.messages, run.batch
+    more: dict[str, Any] = {}  # The fields that most hops leave empty.
     if messages is not before.messages:
         messages = _with_authors(messages, len(before.messages))
-    if batch and _must_close_calls(scope, run.state, dest):
-        (results, closed), batch = _close_calls(scope, run), ()
-        messages = messages.plus(*results)
-    elapsed, tokens = scope.elapsed(), run.usage.total_tokens
-    exchanges = scope.model_calls.exchanges()
-    hop = Hop(
-        run.state, dest, elapsed, run.turns, tokens, run.cost, len(messages), exchanges, *closed
-    )
-    is_unusual = dest in RESTING or scope.sub_runs.by_call or (before.notes and not before.path)
-    if is_unusual or (run.state, dest) in scope.program.turn_ends:
-        hop = _with_more(hop, scope, run)
-    if (judges := scope.judges) and ((changes := judges.changes()) or judges.refused_answer):
-        hop = structs.replace(hop, changes=changes, refused_by=judges.refused_answer or None)
+    if batch and edge not in scope.program.edges_with_open_calls:
+        results, more = _close_calls(scope, run)
+        messages, batch = messages.plus(*results), ()
+    if dest in RESTING:
+        more["reason"], more["detail"] = run.reason, run.detail if run.reason else None
+        more["waits"] = dest == "paused" and scope.work_has_begun
+    if None in calls.sub_runs:
+        more["runs"] = SubRuns(calls.runs_of(None))
+    if edge in scope.program.turn_ends or dest == "done":
+        more["checkpoint"] = _checkpoint(before, run, dest)
+    if before.notes and not before.path:
+        more["first_notes"] = before.notes
+    if judges := scope.judges:
+        more["changes"], more["refused_by"] = judges.changes(), judges.refused_answer or None
+    elapsed, exchanges = scope.elapsed(), scope.model_calls.exchanges()
+    totals = elapsed, run.turns, run.usage.total_tokens, run.cost, len(messages)
     return run.replace(
         state=dest,
         answer=run.proposal if dest == "done" else run.answer,
         messages=messages,
         batch=batch,
         elapsed=elapsed,
-        path=before.path.plus(hop),
+        path=before.path.plus(Hop(run.state, dest, *totals, exchanges, **more)),
     )
 
 
-def _with_more(hop: Hop, scope: Scope, run: Run) -> Hop:
-    """The hop, with the fields that most hops leave empty."""
-    before, checkpoint = scope.committed, None
-    if hop.dest not in RESTING and (hop.source, hop.dest) in scope.program.turn_ends:
-        checkpoint = Checkpoint(run.usage, run.gauges, run.notes, run.feedback, run.empty_replies)
-    elif hop.dest == "done" and (run.usage is not before.usage or run.notes is not before.notes):
-        # A fork of the last turn stands just before this hop, and takes it again.
-        checkpoint = Checkpoint(before.usage, before.gauges, before.notes)
-    return structs.replace(
-        hop,
-        reason=run.reason,
-        detail=run.detail if run.reason else None,
-        waits=hop.dest == "paused" and scope.work_has_begun,
-        runs=scope.sub_runs.of_state(),
-        checkpoint=checkpoint,
-        first_notes=before.notes if before.notes and not before.path else None,
-    )
+def _checkpoint(before: Run, run: Run, dest: str) -> Checkpoint | None:
+    """What a fork needs of a run that is leaving a turn."""
+    if dest != "done":
+        return Checkpoint(run.usage, run.gauges, run.notes, run.feedback, run.empty_replies)
+    # A fork of the last turn stands just before this hop, and takes it again.
+    has_changed = run.usage is not before.usage or run.notes is not before.notes
+    return Checkpoint(before.usage, before.gauges, before.notes) if has_changed else None
 
 
 def _with_authors(messages: Log[Message], start: int) -> Log[Message]:
     """Mark each user's message that a hook has appended, since the caller did not write it."""
-    for message in (new := messages.since(start)):
-        if message.role == "user" and message.story is None:
-            marked = (
-                m.replace(story=m.story or FROM_MIDDLEWARE) if m.role == "user" else m for m in new
-            )
-            return messages[:start].plus(*marked)
-    return messages
+    new = messages.since(start)
+    marked = [
+        each.replace(story=FROM_MIDDLEWARE) if each.role == "user" and not each.story else each
+        for each in new
+    ]
+    return messages if all(map(is_, new, marked)) else messages[:start].plus(*marked)
 
 
-def _close_calls(scope: Scope, run: Run) -> tuple[list[Message], Closed]:
-    """The batch's results. A call that has none gets an error that says why."""
-    if not (asked := run.messages[-1].tool_calls):
+def _close_calls(scope: Scope, run: Run) -> tuple[list[Message], dict[str, Any]]:
+    """The result of each call of the batch, and what the hop records about those calls."""
+    if not (written := run.messages[-1].tool_calls):
         raise ContractError(
             "a middleware put a message between tool calls and their results; use run.tell()"
         )
-    cause = f"{HALTED} ({run.reason})" if run.reason else "the run went on without it"
-    results = close_batch(map(with_sub_runs_ended, run.batch), asked, cause)
-    if scope.observers.listening:
-        for slot, result in zip(run.batch, results, strict=True):
-            if not scope.tool_calls.has_ended(slot):
-                scope.observers.post(ToolCallEnded, run, slot.call, result)
-    return results, scope.tool_calls.summarize(run.batch, asked)
+    results, unrun, edited, rewritten = [], [], [], []
+    for slot, asked in zip(run.batch, written, strict=False):
+        results.append(result := to_message(_ended(slot, run), asked))
+        if scope.observers.listening and not scope.tool_calls.has_ended(slot):
+            scope.observers.post(ToolCallEnded, run, slot.call, result)
+        if not slot.started:
+            unrun.append(asked.id)
+        elif (result.content, slot.status) != scope.tool_calls.outputs.get(asked.id):
+            edited.append(asked.id)
+        if not is_same_call(slot.call, asked):
+            rewritten.append(slot.call)
+    return results, {"unrun": tuple(unrun), "edited": tuple(edited), "rewritten": tuple(rewritten)}
+
+
+def _ended(slot: Slot, run: Run) -> Slot:
+    """The call with a result. One that has none gets an error that says why."""
+    if slot.result is None and run.reason:
+        slot = abandoned(slot, f"the run halted ({run.reason})", "too_late")
+    elif slot.result is None:
+        slot = abandoned(slot, "the run went on without it", "skipped")
+    return with_sub_runs_halted(slot) if slot.runs else slot

@@ -1,89 +1,71 @@
-"""The owner of a run's judges, and of the calls that are on their way past them."""
+"""Asks a run's judges whether a call may run, and keeps calls that clash from running together."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Awaitable, Iterator
 
 from msgspec import structs
 
 from ..concurrency.forks import PerProcess
-from ..judging import Judge, Straggler, Touch
-from ..ordering import clashes
-from ..values.batch import Slot
+from ..concurrency.tasks import tracked_work
+from ..judging import STILL_RUNNING, Case, Judge, Refusal, Straggler, Touch
+from ..limits.deadline import Watchdog
+from ..middleware import Step
+from ..ordering import Touched
+from ..values.call import attempts_of, is_same_call, with_end_tick
+from ..values.errors import Halt, OutcomeUnknown
+from ..values.history import CallEvent, events_of, open_timeline, timeline
 from ..values.message import Message, ToolCall
-from ..values.progress import Progress, open_batch
 from ..values.run import Run
-from ..values.story import EarlierEntry, Judged, Status
-from .tool_calls import ToolCalls
+from .progress import ActiveCall
 
-
-class Passage:
-    """One call, from when it goes into `wrap_tool` until it comes out with its result."""
-
-    def __init__(self, slot: Slot, judges: Judges) -> None:
-        self.slot, self.judges, self.judged = slot, judges, slot.judged or Judged()
-        self.first_given: ToolCall | None = None
-        """The call as `wrap_tool` first handed it to the judges."""
-        self.entered: ToolCall | None = None
-        """The call that has been admitted, until it has ended."""
-        self.in_doubt = slot.started and not slot.runs
-        """Whether an attempt at it was cut short."""
-        self.runs_agent = False
-        self.turn = asyncio.Lock()
-        """Held during an attempt, since a middleware may make several at once."""
-        self.work: set[Any] = set()
-        """The tasks and the jobs on threads that its tool has under way."""
-        self.holds: ToolCall | None = None
-        """The call that others who clash with it wait for."""
-        self.released: asyncio.Event | None = None
-
-    @property
-    def is_at_work(self) -> bool:
-        return bool(self.work) or self.turn.locked()
-
-
-_stragglers = PerProcess[dict[Passage, Straggler]](dict)
+_stragglers = PerProcess[dict[Straggler, None]](dict)
 
 
 def stragglers() -> list[Straggler]:
-    """The calls of this process that were given up, and are still running."""
+    """The attempts of this process that were given up, and are still running."""
     known = _stragglers.get()
-    for passage in [each for each in list(known) if not each.is_at_work]:
-        known.pop(passage, None)
-    return list(known.values())
+    for each in [each for each in list(known) if not each.work]:
+        known.pop(each, None)
+    return list(known)
 
 
 class Judges:
     """The judges of one run: those of its own middleware, and those of the runs above it."""
 
     def __init__(
-        self, own: list[Judge], above: Judges | None, run: Run, calls: ToolCalls, can_pause: bool
+        self,
+        own: list[Judge],
+        above: Judges | None,
+        run: Run,
+        calls_above: tuple[ActiveCall, ...],
+        is_top_run: bool,
     ) -> None:
-        self.own, self.can_pause, self._calls = own, can_pause, calls
+        self.own, self.calls_above, self._is_top_run = own, calls_above, is_top_run
         self.all: list[tuple[Judge, bool]] = [(judge, True) for judge in own]
         """Each judge, and whether it is this run's own."""
         self.all += [(judge, False) for judge, _ in above.all] if above else []
-        self.refused_answer = ""
-        """The rule that has refused the answer in this transition, if one has."""
+        self.run_ids: tuple[str, ...] = (run.id, *(above.run_ids if above else ()))
+        self.tickets: dict[ActiveCall, Ticket] = above.tickets if above else {}
+        """Those of all the calls that are under way. The whole tree of runs shares them."""
         self._top: Judges = above._top if above else self
-        self._run_ids: tuple[str, ...] = (run.id, *(above._run_ids if above else ()))
-        self._passages: set[Passage] = set()
-        self._holding: dict[Passage, None] = {}
+        self._ticks: int | None = None
         self.begin(run)
 
     def begin(self, run: Run) -> None:
         """Get ready for the transition that starts from `run`."""
+        self._run = run
         self.refused_answer = ""
-        self._ticks = 0
-        if self._top is self and any(slot.judged for slot in run.batch):
-            self._ticks = max((each.tick for each in open_batch(run)), default=0)
+        """The rule that has refused the answer in this transition, if one has."""
+        if self._is_top_run:
+            self._ticks = None
         for judge in self.own:
             judge.begin(run)
 
-    def changes(self) -> dict[str, str] | None:
-        return {k: v for judge in self.own for k, v in judge.changes().items()} or None
+    def govern(self, tool_name: str) -> bool:
+        """Whether any rule, fact or phase concerns this tool."""
+        return any(judge.governs(tool_name, is_own) for judge, is_own in self.all)
 
     def touches(self, call: ToolCall) -> list[Touch]:
         return [
@@ -92,78 +74,152 @@ class Judges:
             for thing, key, way in judge.touches(call, is_own)
         ]
 
-    def open(self, slot: Slot) -> Passage:
-        self._passages.add(passage := Passage(slot, self))
-        return passage
-
-    def clashing(self, call: ToolCall) -> Iterator[Passage]:
-        """The calls under way, anywhere in the tree, that this one must wait for."""
-        touches = self.touches(call) if self._top._holding else []
-        for other in self._top._holding if touches else ():
-            if other.holds and clashes(touches, other.judges.touches(other.holds)):
-                yield other
-
-    def hold(self, passage: Passage, call: ToolCall) -> None:
-        passage.holds, self._top._holding[passage] = call, None
-
-    def release(self, passage: Passage) -> None:
-        """Let the calls that wait for this one go on."""
-        self._top._holding.pop(passage, None)
-        if passage.released:
-            passage.released.set()
-        passage.holds = passage.released = None
-
-    def start(self, passage: Passage, call: ToolCall) -> None:
-        """Record that the call is admitted, and that its tool is about to be entered."""
-        passage.entered = call
-        self._calls.enter(call)
-        if not passage.slot.sub_run_under_way:
-            self.record(passage, began=self.tick(), ended=0)
-            self.tell(call, "started")
-
-    def end(self, passage: Passage, result: Message | None, status: Status) -> None:
-        """Record how the call that was admitted has ended, if one was."""
-        if call := passage.entered:
-            passage.entered = None
-            self.record(passage, ended=self.tick())
-            self.tell(call, status, result)
-            if (
-                passage.is_at_work
-                and not passage.runs_agent
-                and (passage.in_doubt or status == "unknown")
-            ):
-                _stragglers.get()[passage] = Straggler(call, self._run_ids)
-        self.release(passage)
-
-    def put_aside(self, passage: Passage, call: ToolCall, status: Status) -> None:
-        """Keep an entry on record that the same call's next entry would replace."""
-        judged = passage.judged
-        entry = EarlierEntry(call.name, call.arguments, status, judged.began, judged.ended)
-        self.record(passage, earlier=(*judged.earlier, entry))
-        passage.in_doubt = False
-
-    def leave(self, passage: Passage, result: Message | None) -> None:
-        """The call has come out of `wrap_tool`. Without a result, its outcome is unknown."""
-        if passage in self._passages:
-            self._passages.discard(passage)
-            status = self._calls.status_of(passage.slot.call.id) if result else "unknown"
-            self.end(passage, result, status)
-
-    def record(self, passage: Passage, **changes: Any) -> None:
-        passage.judged = structs.replace(passage.judged, **changes)
-        self._calls.amend(passage.slot.call.id, judged=passage.judged)
-
-    def tell(self, call: ToolCall, status: Any, result: Message | None = None) -> None:
+    def tell(self, event: CallEvent) -> None:
         for judge, is_own in self.all:
-            judge.follow(Progress(call, status, result, is_own))
+            judge.follow(event if is_own else structs.replace(event, is_own=False))
 
     def tick(self) -> int:
-        self._top._ticks += 1
-        return self._top._ticks
+        """The next number in the order of the starts and ends under the top run's reply."""
+        top, run = self._top, self._top._run
+        if top._ticks is None:  # Go on from the ticks that were given before a pause or a crash.
+            whole = () if top._is_top_run else timeline(run, run.goal_index)
+            events = [*open_timeline(run), *(e for _, e in whole if isinstance(e, CallEvent))]
+            top._ticks = max((each.tick for each in events), default=0)
+        top._ticks += 1
+        return top._ticks
+
+    def changes(self) -> dict[str, str] | None:
+        return {k: v for judge in self.own for k, v in judge.changes().items()} or None
+
+    def ticket_for(self, call: ActiveCall, tool_name: str) -> Ticket | None:
+        """The call's ticket; or None, if no judge has anything to say about it."""
+        if (ticket := self.tickets.get(call)) is None and self.govern(tool_name):
+            ticket = Ticket(call, self)
+            if not call.has_ended:
+                self.tickets[call] = ticket
+        return ticket
+
+    def leave(self, call: ActiveCall, waits: bool = False) -> None:
+        """The call has come out of `wrap_tool`. If it `waits`, it goes on after a pause."""
+        if ticket := self.tickets.pop(call, None):
+            ticket.give_up_place(waits)
 
     def close(self) -> None:
         """The run has come back to its caller, maybe without calls that would not stop."""
-        for passage in list(self._passages):
-            self.leave(passage, None)
+        for ticket in [each for each in self.tickets.values() if each.judges is self]:
+            self.leave(ticket.call)
         for judge in self.own:
             judge.close()
+
+
+class Ticket:
+    """A call that the judges govern, and its place among the calls that it clashes with.
+
+    It keeps that place through all its attempts, until it has come out of `wrap_tool`.
+    """
+
+    def __init__(self, call: ActiveCall, judges: Judges) -> None:
+        self.call, self.judges = call, judges
+        self.one_attempt = asyncio.Lock()
+        """Held during an attempt, since a middleware may make several at once."""
+        self.admitted: ToolCall | None = None
+        """What the judges admitted last, until they are told how it ended."""
+        self.touches: list[Touch] = []
+        self._place, self._has_left = Touched(), asyncio.Event()
+        self._waits_for: Ticket | None = None
+        self._running: Straggler | None = None
+
+    async def take_place(
+        self, call: ToolCall, watchdog: Watchdog, deadline: float
+    ) -> Refusal | None:
+        """Wait for the calls that clash with this one. It is refused if they are waiting for it."""
+        self.touches = self.judges.touches(call)
+        while other := next(self._clashing(), None):
+            if other._cannot_end_before(self):
+                name = other.call.slot.call.name
+                return Refusal(STILL_RUNNING, f"An earlier call to {name} is still running.")
+            self._waits_for = other
+            try:
+                await watchdog.interruptibly(other._has_left.wait, deadline)
+            finally:
+                self._waits_for = None
+        self._place.add(self.touches)
+        return None
+
+    def _clashing(self) -> Iterator[Ticket]:
+        for other in self.judges.tickets.values():
+            if not self._is_part_of(other) and other._place.clash(self.touches):
+                yield other
+
+    def _is_part_of(self, other: Ticket) -> bool:
+        """Whether this is the other call, or a call of an agent that the other one runs."""
+        return other is self or other.call in self.judges.calls_above
+
+    def _cannot_end_before(self, other: Ticket) -> bool:
+        parts = (each for each in self.judges.tickets.values() if each._is_part_of(self))
+        awaited = (each._waits_for for each in parts if each._waits_for)
+        return other._is_part_of(self) or any(each._cannot_end_before(other) for each in awaited)
+
+    async def refusal(self, step: Step, call: ToolCall, is_repeat: bool) -> Refusal | None:
+        """The first refusal that no approval would lift; or else the first that one would."""
+        slot, allowed, attempts = self.call.slot, self.call.allowed, attempts_of(self.call.slot)
+        is_covered = is_repeat or all(each.state == "failed" for each in attempts)
+        case = Case(
+            step,
+            call.replace(id=slot.call.id),
+            is_approved=bool(allowed and is_covered and is_same_call(allowed, call)),
+            earlier=events_of(slot, goes_on=True)[-1] if self.admitted else None,
+            lost_tick=attempts[-1].began if is_repeat else 0,
+            stragglers=[each for each in stragglers() if not self._repeats(each, call)],
+        )
+        asking = None
+        for judge, is_own in self.judges.all:
+            refusal = await judge.refusal(structs.replace(case, is_own=is_own))
+            if refusal and not refusal.asks:
+                return refusal
+            asking = asking or refusal
+        if self.call.has_ended and self.touches:
+            return Refusal(STILL_RUNNING, "The call has had its result, so no rule could count it.")
+        return asking
+
+    def _repeats(self, straggler: Straggler, call: ToolCall) -> bool:
+        """A call's own earlier attempt does not hold it up. The rules count that as unknown."""
+        return straggler.owner is self and is_same_call(straggler.call, call)
+
+    def begin(self, call: ToolCall, is_repeat: bool) -> int:
+        """Tell the judges that an attempt begins, and give its tick. A repeat keeps the old one."""
+        tick = attempts_of(self.call.slot)[-1].began if is_repeat else 0
+        if not (is_repeat and self.admitted):
+            self._tell_end(goes_on=True)
+            self.admitted, tick = call, tick or self.judges.tick()
+            self.judges.tell(CallEvent(call, "started", began=tick))
+        return tick
+
+    async def watch(self, call: ToolCall, attempt: Awaitable[Message]) -> Message:
+        """Await an attempt. If its tool is still running after that, it is a straggler."""
+        call = call.replace(id=self.call.asked.id)
+        self._running = running = Straggler(call, self.judges.run_ids, self, work={self})
+        token = tracked_work.set(running.work)
+        try:
+            return await attempt
+        except (OutcomeUnknown, Halt, asyncio.CancelledError):
+            if running.work != {self}:
+                _stragglers.get()[running] = None
+            raise
+        finally:
+            tracked_work.reset(token)
+            running.work.discard(self)
+            self._running = None
+
+    def give_up_place(self, waits: bool) -> None:
+        if self._running:
+            _stragglers.get()[self._running] = None
+        if not waits:
+            self._tell_end(goes_on=False)
+        self._has_left.set()
+
+    def _tell_end(self, goes_on: bool) -> None:
+        if self.admitted and attempts_of(self.call.slot):
+            self.admitted = None
+            self.call.record(with_end_tick, self.judges.tick())
+            self.judges.tell(events_of(self.call.slot, goes_on=goes_on)[-1])

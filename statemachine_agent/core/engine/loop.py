@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 
-from ..values.errors import attach_run
+from ..judging import Case
+from ..values.errors import Halt, attach_run
+from ..values.event import Refused
+from ..values.message import ToolCall
 from ..values.run import RESTING, Run
 from . import work
-from .admitting import with_answer_judged
 from .commit import commit
+from .judges import Judges, stragglers
 from .scope import Scope
 
 
@@ -34,21 +37,39 @@ async def _loop(scope: Scope, once: bool) -> None:
     program, observers, run = scope.program, scope.observers, scope.committed
     await observers.open(scope.new_step())
     observers.post_user_messages(run)
-    fire = work.go_on if program.has_worked_before_halt(run) else scope.hooks.around[run.state]
+    fire = work.skip_work if program.has_worked_before_halt(run) else scope.hooks.around[run.state]
     while True:
         if observers.listening:
             await observers.deliver()
         source = run.state
         run = await fire(scope.new_step())
         if scope.judges and scope.judges.own:
-            run = await with_answer_judged(scope, scope.judges, run)
+            run = await _with_answer_judged(scope, scope.judges, run)
         run = commit(scope, run)
         if once or run.state in RESTING:
             return await observers.deliver()
-        if (source, run.state) in program.step_limit.edges:
-            # Once a lap, or a model and tools that never wait would starve the event loop.
+        if (source, run.state) in program.cycle_ends:
+            # Yield once in each cycle, or a model and tools that never wait would starve the loop.
             await asyncio.sleep(0)
         fire = scope.hooks.around[run.state]
+
+
+async def _with_answer_judged(scope: Scope, judges: Judges, run: Run) -> Run:
+    """If the run is about to end with an answer, ask the judges. Remove it if one refuses it."""
+    answer = run.answer if run.reason else run.proposal
+    if answer is None or not (run.reason or scope.program.router.next_state(run) == "done"):
+        return run
+    call, step = ToolCall("", "done", {"answer": answer}), scope.new_step().using(run=run)
+    for judge in judges.own:
+        try:
+            refusal = await judge.refusal(Case(step, call, is_answer=True, stragglers=stragglers()))
+        except Halt as halt:
+            return run.replace(answer=None).halt(halt.reason, halt.detail)
+        if refusal:
+            judges.refused_answer = refusal.rule
+            scope.observers.post(Refused, run, call, refusal.rule, refusal.reason)
+            return run.replace(answer=None).reject(f"Your answer was refused: {refusal.reason}")
+    return run
 
 
 def _give_up(scope: Scope) -> None:
@@ -56,5 +77,6 @@ def _give_up(scope: Scope) -> None:
     scope.model_calls.ledger.settle_abandoned()
     if scope.committed.state not in RESTING and (halt := scope.watchdog.halt_due()):
         run = scope.with_progress(scope.newest).halt(halt.reason, halt.detail)
-        # No time is left to judge an answer.
-        commit(scope, run.replace(answer=None) if scope.program.judging else run)
+        if scope.judges and scope.judges.govern("done"):  # No time is left to judge an answer.
+            run = run.replace(answer=None)
+        commit(scope, run)

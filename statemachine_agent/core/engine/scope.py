@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
 
 from ..concurrency import threads
 from ..functions.context import Context
@@ -14,29 +16,39 @@ from ..judging import CUT_SHORT
 from ..limits.deadline import Overdue, StopSignal, Watchdog
 from ..limits.ledger import Ledger
 from ..machine.outlining import outline_of
-from ..middleware import Step
+from ..middleware import Next, NextModel, NextTool, Step
+from ..values.call import attempt_began
 from ..values.errors import ToolError
 from ..values.event import Observer
 from ..values.message import ToolCall
 from ..values.model import Reply, Request
 from ..values.run import RESTING, Run
+from .events import Observers
 from .judges import Judges
-from .model_calls import ModelCalls
-from .observers import Observers
-from .sub_runs import SubRunsUnderWay
-from .tool_calls import ToolCalls, valid_arguments
+from .progress import ActiveCall, ModelCalls, ToolCalls
 
 if TYPE_CHECKING:
     from ..agent import Agent
 
 
-class Scope:
-    """Keeps the run, and what must outlive the work that produced it.
+@attrs.frozen
+class Hooks:
+    """The entry points into an agent's middleware. `layers.py` builds them."""
 
-    Runs are frozen values, which a middleware can drop, or hold while it is cancelled. So billed
-    tokens are kept by `model_calls` and finished results by `tool_calls`, and both are put into
-    the run each time that it passes from one hook to another.
-    """
+    around: Mapping[str, Next]
+    """For each state, its work inside every `wrap` that goes around it."""
+    around_model: NextModel
+    """One attempt at a model call, inside every `wrap_model`."""
+    around_tool: NextTool
+    """One attempt at a tool call, inside every `wrap_tool`."""
+    ask: NextModel
+    """What `Step.ask` does: it calls `around_model`, and records the call."""
+    observe: Sequence[Observer]
+    attend: Sequence[Callable[[Step], AbstractAsyncContextManager[Observer | None]]]
+
+
+class Scope:
+    """Keeps the run, with its progress, its observers, its judges and its deadline."""
 
     def __init__(
         self,
@@ -67,9 +79,10 @@ class Scope:
 
         above = (outer.model_calls.ledger, parent.bounds) if outer and parent else None
         self._ledger = Ledger(run, self.program.price, above)
-        self.model_calls: ModelCalls = ModelCalls(agent.model, self._ledger, run)
+        self.model_calls: ModelCalls = ModelCalls(
+            agent.model, self.program.preamble, self._ledger, run
+        )
         self.tool_calls = ToolCalls()
-        self.sub_runs = SubRunsUnderWay()
         self.parent = parent
         """The step of the calling run, if this run is a sub-agent's."""
         self.top: Scope | None = (outer.top or outer) if outer else None
@@ -78,27 +91,28 @@ class Scope:
             outer.can_pause and parent_call and outer.program.pauses_for(parent_call.name)
         )
         """Whether a pause here reaches the caller."""
-        self.judges: Judges | None = self._judges(outer)
+        self.calls_above: tuple[ActiveCall, ...] = ()
+        """The tool calls of other runs that this run is a part of."""
         self.observers: Observers = Observers(
-            agent, self.hooks, run, observers, outer.observers if outer else None
+            agent, run, observers, outer.observers if outer else None
         )
         self.watchdog = Watchdog(agent.clock, stop)
         if seconds := agent.bounds.get("seconds"):
             self.watchdog.tighten(self._began + seconds.limit, seconds.reached())
         if parent and outer:
             self.watchdog.tighten_to_parent(parent.time_left)
-            outer.sub_runs.add(parent_call.id if parent_call else None, run.id, self.snapshot)
-            if passage := parent._passage:
-                # The sub-agent's own calls take their turns, and must not wait for this one.
-                passage.runs_agent = True
-                passage.judges.release(passage)
+            active = parent._tool_call
+            self.calls_above = (*outer.calls_above, active) if active else outer.calls_above
+            call_id = active.asked.id if parent_call else None
+            outer.tool_calls.sub_runs.setdefault(call_id, {})[run.id] = self.snapshot
+        self.judges: Judges | None = self._judges(outer.judges if outer else None)
 
-    def _judges(self, outer: Scope | None) -> Judges | None:
-        top, above = self.top.committed if self.top else None, outer.judges if outer else None
+    def _judges(self, above: Judges | None) -> Judges | None:
+        top = self.top.committed if self.top else None
         own = [each._judge_for(self.program, top) for each in self.program.judging]
         if not own and not above:
             return None
-        return Judges(own, above, self.committed, self.tool_calls, self.can_pause)
+        return Judges(own, above, self.committed, self.calls_above, is_top_run=top is None)
 
     def new_step(self) -> Step:
         """The step for the next transition."""
@@ -107,7 +121,7 @@ class Scope:
 
     def with_progress(self, run: Run) -> Run:
         """`run` with all that has been spent, and with the calls that have started or ended."""
-        return self.tool_calls.with_results(self.model_calls.with_usage(run))
+        return self.tool_calls.with_records(self.model_calls.with_usage(run))
 
     def update(self, run: Run) -> Run:
         """Make `run`, with the progress since, the newest run.
@@ -115,11 +129,7 @@ class Scope:
         This is called some twenty times a turn, and mostly nothing is new. Testing for that here
         saves about a twentieth of a turn's CPU.
         """
-        if (
-            self.watchdog.gave_up
-            or self.tool_calls.any_begun
-            or run.usage is not self._ledger.usage
-        ):
+        if self.watchdog.gave_up or self.tool_calls.changed or run.usage is not self._ledger.usage:
             self.watchdog.leave_if_given_up()
             run = self.with_progress(run)
         self.newest = run
@@ -131,7 +141,6 @@ class Scope:
         self.work_has_begun = False
         self.model_calls.end_transition()
         self.tool_calls.end_transition()
-        self.sub_runs.by_call.clear()
         if self.judges:
             self.judges.begin(run)
         return run
@@ -140,8 +149,11 @@ class Scope:
         """The committed run, with what was spent and finished since. It can be stepped again."""
         if self.committed.state in RESTING:
             return self.committed
-        run = self.sub_runs.in_batch(self.with_progress(self.committed))
-        if self.judges and None in self.sub_runs.by_call:
+        run, calls = self.model_calls.with_usage(self.committed), self.tool_calls
+        if calls.changed:
+            run = run.replace(batch=tuple(calls.committed.values()))
+        run = calls.with_sub_runs(run)
+        if self.judges and None in calls.sub_runs:
             run = run.with_note(CUT_SHORT, [*run.notes.get(CUT_SHORT, ()), len(run.messages)])
         return run.replace(elapsed=self.elapsed())
 
@@ -152,15 +164,24 @@ class Scope:
 
     def snapshot(self) -> Run:
         run = self.model_calls.ledger.charged_for_calls_in_flight(self.last_good())
-        # Under judges, a call counts as started only once it has been admitted.
-        return run if self.judges else self.tool_calls.with_announced_as_started(run)
+        # A call that is inside `wrap_tool` may be entered at any moment, so it counts as started.
+        # One that a judge must first admit is saved again when that has happened.
+        about_to_run = {
+            call_id: attempt_began(call.slot, call.slot.call)
+            for call_id, call in self.tool_calls.active.items()
+            if call.slot.is_open and not (self.judges and self.judges.govern(call.slot.call.name))
+        }
+        if not about_to_run:
+            return run
+        batch = tuple((self.tool_calls.committed | about_to_run).values())
+        return self.tool_calls.with_sub_runs(run.replace(batch=batch))
 
     def estimate(self, step: Step, request: Request) -> int:
         return self.model_calls.forecast(step, request).input_tokens
 
     def why_not(self, step: Step, call: ToolCall) -> str | None:
         try:
-            valid_arguments(call, self.program.tools, step.run.request)
+            self.program.valid_arguments(call, step.run.request)
         except ToolError as error:
             return str(error)
         return None

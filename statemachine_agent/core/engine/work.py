@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from ..machine.table import State
 from ..middleware import Next, Step
-from ..values.calls import with_pending_ids
 from ..values.message import Message
+from ..values.pending import with_pending_ids
 from ..values.run import Run
 from ..values.story import FROM_MIDDLEWARE
-from .asking import ask
-from .dispatching import report_decisions, run_open_calls
+from .dispatch import report_decisions, run_open_calls
+from .model import ask
 from .scope import scope_of
 
 EMPTY_REMINDER = "Your reply was empty. Call a tool, or give your answer."
 
 
 def work_of(state: State) -> Next:
-    """A custom state's own work; or for a standard state, the work that the table says it does."""
+    """The function that does a state's work: a custom state's own, or one of the four below."""
     if state.work:
         return state.work
     if state.builds_request:
@@ -40,15 +40,17 @@ async def assemble(step: Step) -> Run:
 async def call_model(step: Step) -> Run:
     """Send the request, and append the reply."""
     run, request = step.run, step.request
-    # Refused here as well as by its middleware, so that no route or order gets past the bound.
+    # `MaxTurns` checks this too. It is repeated here, so that no custom edge gets past the limit.
     if (turns := step.bounds.get("turns")) and run.turns >= turns.limit:
         raise turns.reached()
     reply = await ask(step, request, is_turn=True)
     if run.request is not request:  # A custom edge led here without `assemble`.
         run = run.replace(request=request)
     run = run.with_reply(reply)
-    for slot in run.batch:  # So that gates and rules see a default as a tool does: left out.
-        call, tool = slot.call, step.agent.tools.get(slot.call.name)
+    # Models write null for an argument that they mean to leave out. It is removed here, so that
+    # gates and rules see the same arguments as the tool.
+    for slot in run.batch:
+        call, tool = slot.call, scope_of(step).program.tool_named.get(slot.call.name)
         if tool and (arguments := tool.mend(call.arguments)) is not call.arguments:
             run = run.edit_call(call.id, arguments)
     if reply.stop == "length" and reply.capped_by:
@@ -89,10 +91,10 @@ async def resume(step: Step) -> Run:
     return report_decisions(step).replace(paused=False, detail=None)
 
 
-async def go_on(step: Step) -> Run:
-    """Stand for work that a reopened run did before it halted, so that the table routes it on.
+async def skip_work(step: Step) -> Run:
+    """Do nothing, for a reopened run that had done this state's work before it halted.
 
-    A reply that the halt kept from being dispatched is no answer, and is marked so.
+    A reply that the halt kept from being dispatched must not count as an answer.
     """
     run = step.run
     if run.reply and scope_of(step).program.transitions[run.state].state.counts_turn:

@@ -33,6 +33,8 @@ class Context(Struct, Generic[Deps], frozen=True, repr_omit_defaults=True):
     """What the caller of the run passed as `deps=`."""
     _step: _HasDeadline | None = None
     """The `Step` that the call is part of, which the engine needs to run a sub-agent under it."""
+    _left_off: Run | None = None
+    """For a sub-agent's call, the run that it had begun before a pause or a crash."""
 
     @property
     def time_left(self) -> float:

@@ -21,10 +21,9 @@ from typing import Any
 
 from ..concurrency.processes import process_group
 from ..concurrency.threads import in_thread
-from ..values.errors import ToolError
+from ..values.errors import OutcomeUnknown, ToolError
 from ..values.image import Image
-from .execution import execute
-from .text import Output
+from .execution import Output, execute
 
 _CHILD = f"""\
 import json, sys
@@ -46,12 +45,12 @@ async def execute_isolated(call: Callable[[], Any], time_left: float) -> Output:
     with process_group(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         output, _ = (await in_thread(lambda: process.communicate(job))).unwrap()
     if not output:
-        raise ToolError(f"The tool's process died with code {process.returncode}.", retryable=True)
+        problem = f"The tool's process died with code {process.returncode}."
+        raise OutcomeUnknown(problem, retryable=True)
     text, images, failure = json.loads(output)
     if failure:
-        raise ToolError(text, retryable=failure["retryable"]) from RuntimeError(
-            failure["traceback"]
-        )
+        kind = OutcomeUnknown if failure["is_unknown"] else ToolError
+        raise kind(text, retryable=failure["retryable"]) from RuntimeError(failure["traceback"])
     return Output(text, tuple(Image(base64.b64decode(each)) for each in images))
 
 
@@ -73,7 +72,8 @@ def serve() -> None:
             return output.text, [each.base64 for each in output.images], None
         except ToolError as error:
             trace = "".join(traceback.format_exception(error.__cause__ or error))
-            return str(error), [], {"retryable": error.retryable, "traceback": trace}
+            failure = {"retryable": error.retryable, "traceback": trace}
+            return str(error), [], failure | {"is_unknown": isinstance(error, OutcomeUnknown)}
 
     json.dump(asyncio.run(answer()), results)
     for stream in (results, sys.stdout, sys.stderr):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..values.errors import CallWaits, ToolError
+from ..values.errors import CallWaits, OutcomeUnknown, ToolError
 from ..values.message import Message
-from ..values.run import Run
 from ..values.story import FROM_MODEL
 from .context import Context
-from .text import Output
+from .execution import Output
 from .tool import Tool
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ class SubAgent(Tool[..., Any]):
         """
         if not task.strip():
             raise ToolError("Not run: the task is empty.")
-        run = self._left_off(context)
+        run = context._left_off  # noqa: SLF001
         if run is None or not run.finished:
             goal = run or Message("user", task, story=FROM_MODEL)
             run = await self.agent.arun(goal, parent=context)
@@ -49,21 +48,12 @@ class SubAgent(Tool[..., Any]):
                 "It could if it were made a tool with pauses=True."
             )
         best = f" Its best answer so far: {run.answer}" if run.answer else ""
-        raise ToolError(
-            f"{self.name} did not finish ({run.reason or run.state}). {run.detail}{best}"
-        )
-
-    def _left_off(self, context: Context[Any]) -> Run | None:
-        """The run that this call had begun before a pause or a crash."""
-        for slot in context.run.batch if self.pauses else ():
-            if slot.call.id == context.call.id:
-                run: Run | None = slot.sub_run_under_way
-                return run
-        return None
+        error = OutcomeUnknown if run.reason in ("timeout", "interrupted") else ToolError
+        raise error(f"{self.name} did not finish ({run.reason or run.state}). {run.detail}{best}")
 
     async def _run(self, arguments: dict[str, Any], context: Context[Any]) -> Output:
         """Unlike a function's exception, a bug in the agent's middleware or model propagates."""
-        return Output(await self._delegate(context, **arguments))
+        return self._unless_failed(Output(await self._delegate(context, **arguments)))
 
 
 def _rebuilt(agent: Agent, pauses: bool, options: Any) -> SubAgent:

@@ -25,15 +25,14 @@ from ..pickling import Decorated
 from ..printable import head_and_tail
 from ..settings import check_options
 from ..values.arguments import decode_arguments, parse_arguments
-from ..values.errors import ToolError
+from ..values.errors import OutcomeUnknown, ToolError
 from ..values.message import ToolCall
 from ..values.model import ToolSchema
 from ..values.run import Run
 from .context import Context
-from .execution import execute
+from .execution import Output, execute, to_text
 from .mending import mended, object_in
 from .names import portable_name
-from .text import Output, to_text
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -61,6 +60,8 @@ class ToolOptions(TypedDict, total=False):
     """Run each call in a new process, which a deadline can kill whatever it is doing."""
     control: bool
     """It steers the loop, as `done` does. It runs last, and limits on calls leave it alone."""
+    failed: Callable[[str], object] | None
+    """A quick, sync function of a result's text, which is true if that result is an error."""
 
 
 class Tool(Generic[P, R]):
@@ -74,6 +75,7 @@ class Tool(Generic[P, R]):
             Schema in place of the annotations. `alone`, to run with no other call of the same
             reply. `repeatable`, if it is safe to run a call twice. `isolated`, to run each call in
             a new process that a deadline can kill. `control`, if it steers the loop as `done` does.
+            `failed`, a function that is true for the text of a result which is really an error.
 
     Raises:
         TypeError: A parameter has no annotation, or one that JSON cannot express.
@@ -106,6 +108,10 @@ class Tool(Generic[P, R]):
         """Whether each call runs in a process of its own."""
         self.control = options.get("control", False)
         """Whether it steers the loop. If so it runs last, and limits on calls leave it alone."""
+        self.failed = failed = options.get("failed")
+        """The function that says whether a result's text is an error, if it has one."""
+        if failed is not None and (not callable(failed) or inspect.iscoroutinefunction(failed)):
+            raise TypeError(f"tool {self.name!r}: failed= takes a sync function of a result's text")
         if self.name != portable_name(self.name):
             raise ValueError(
                 f"tool {self.name!r}: vendors take names of up to 64 letters, digits, '_' and "
@@ -255,12 +261,25 @@ class Tool(Generic[P, R]):
         if self.isolated:
             from .isolation import execute_isolated
 
-            return await execute_isolated(call, context.time_left)
-        if self._is_async:
-            return await execute(call, is_async=True)
-        began, linger, self._was_quick = perf_counter(), _QUICK * self._was_quick, False
-        output = await execute(call, False, linger)
-        self._was_quick = perf_counter() - began < _QUICK
+            output = await execute_isolated(call, context.time_left)
+        elif self._is_async:
+            output = await execute(call, is_async=True)
+        else:
+            began, linger = perf_counter(), _QUICK if self._was_quick else 0
+            self._was_quick = False
+            output = await execute(call, is_async=False, linger=linger)
+            self._was_quick = perf_counter() - began < _QUICK
+        return self._unless_failed(output) if self.failed else output
+
+    def _unless_failed(self, output: Output) -> Output:
+        """Raise the output as the tool's error, if `failed=` says that it is one."""
+        try:
+            has_failed = bool(self.failed and self.failed(output.text))
+        except Exception as error:
+            problem = f"The tool ran, but its failed= check raised {error!r}."
+            raise OutcomeUnknown(to_text(problem)) from error
+        if has_failed:
+            raise ToolError(output.text)
         return output
 
 
@@ -302,6 +321,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
             Schema in place of the annotations. `alone`, to run with no other call of the same
             reply. `repeatable`, if it is safe to run a call twice. `isolated`, to run each call in
             a new process that a deadline can kill. `control`, if it steers the loop as `done` does.
+            `failed`, a function that is true for the text of a result which is really an error.
 
     Returns:
         The `Tool`; or, without a function, a decorator that makes one.

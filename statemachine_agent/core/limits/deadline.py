@@ -58,14 +58,14 @@ class Watchdog:
         halt = LimitReached("timeout", "The time that the calling run allowed is up.")
         self.tighten(self._clock.now() + seconds, halt)
 
-    def halt_due(self, punctually: bool = True) -> LimitReached | None:
+    def halt_due(self, read_clock: bool = True) -> LimitReached | None:
         """The halt that is due, if the alarm has rung or a stop was asked for.
 
-        The alarm needs the event loop, so it can be late. `punctually` reads the clock as well.
+        The alarm needs the event loop, so it can be late. `read_clock` reads the clock as well.
         """
         if self._stop is not None and self._stop.is_set():
             self.interrupt()
-        if self._alarm is None and punctually and self._clock.now() >= self.deadline:
+        if self._alarm is None and read_clock and self._clock.now() >= self.deadline:
             return self._halt_at_deadline
         return self._alarm
 
@@ -161,7 +161,7 @@ class Watchdog:
 
     def _look_at_stop(self) -> None:
         """A `threading.Event` cannot wake an event loop, so it is polled."""
-        if not self.halt_due(punctually=False):
+        if not self.halt_due(read_clock=False):
             timer = self._loop.call_later(_SECONDS_BETWEEN_LOOKS_AT_STOP, self._look_at_stop)
             self._cancel_timer["stop"] = timer.cancel
 

@@ -83,38 +83,28 @@ def estimate_reply(reply: Reply) -> int:
 
 
 class Preamble(NamedTuple):
-    """The size and checksum of a system prompt and tools, cached as most requests share them."""
+    """A system prompt and tools, measured once because most requests of a run share them."""
 
     system: str
     tools: tuple[ToolSchema, ...]
-    """Kept alive here, so that their `id` in the cache's key is not reused for other tools."""
     tokens: int
     checksum: int
 
 
-# Keyed by the system prompt and the `id` of the tools, whose schemas hold unhashable dicts.
-_preambles: dict[tuple[str, int], Preamble] = {}
+def preamble_of(system: str, tools: tuple[ToolSchema, ...]) -> Preamble:
+    tokens = _TOOLS + sum(_CALL + _estimate_json(tool) for tool in tools) if tools else 0
+    text = "\0".join([system, *(tool.name for tool in tools)]).encode(errors="replace")
+    return Preamble(system, tools, _REQUEST + _estimate_text(system) + tokens, crc32(text))
 
 
-def preamble(request: Request) -> Preamble:
-    system, tools = request.system, request.tools
-    if (known := _preambles.get((system, id(tools)))) is None:
-        if len(_preambles) >= 256:
-            _preambles.clear()
-        tokens = _TOOLS + sum(_CALL + _estimate_json(tool) for tool in tools) if tools else 0
-        text = "\0".join([system, *(tool.name for tool in tools)]).encode(errors="replace")
-        known = Preamble(system, tools, _REQUEST + _estimate_text(system) + tokens, crc32(text))
-        _preambles[system, id(tools)] = known
-    return known
-
-
-def forecast(request: Request, history: Log[Message], last: Gauge) -> Gauge:
+def forecast(request: Request, history: Log[Message], last: Gauge, fixed: int = 0) -> Gauge:
     """Predict a request's input tokens: the last call's real count, plus an estimate of the rest.
 
-    `last` is the gauge of the last call to the same model. The result has the prediction as its
-    `input_tokens`. The caller puts in the real counts, and keeps it for the next forecast.
+    `last` is the gauge of the last call to the same model, and `fixed` the preamble's tokens if
+    they are known. The result has the prediction as its `input_tokens`.
     """
-    messages, fixed, known = request.messages, preamble(request).tokens, last.messages
+    messages, known = request.messages, last.messages
+    fixed = fixed or preamble_of(request.system, request.tools).tokens
     is_whole = messages is history or history.starts_with(messages)
     count = len(messages)
     if 0 < known <= count and (

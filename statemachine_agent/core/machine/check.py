@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 import attrs
 
 from ..limits.bounds import Bound
-from ..limits.step_limit import STEP_LIMIT
 from ..values.outline import RuleOutline
 from . import graph
 from .outlining import outline_of
-from .program import Program
+from .program import STEP_LIMIT, Program
 from .table import Table
 
 if TYPE_CHECKING:

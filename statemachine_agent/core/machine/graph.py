@@ -75,3 +75,15 @@ def turn_ends(table: Table) -> frozenset[Pair]:
         for name in reachable(state.name, within)
     }
     return frozenset(pair for pair in pairs(table) if pair[0] in in_turn and pair[1] in beyond)
+
+
+def edges_with_open_calls(table: Table) -> frozenset[Pair]:
+    """The edges into a pause, and those from a reply to the state that runs its calls."""
+    # No model accepts a call without a result, so a new turn cannot begin with one.
+    within_turn = {"paused", *(state.name for state in table.states if not state.begins_turn)}
+    have_run = {state.name for state in table.states if state.runs_tools}
+    return frozenset(
+        (edge.source, edge.dest)
+        for edge in table.all_edges()
+        if edge.dest == "paused" or (edge.dest in within_turn and edge.source not in have_run)
+    )

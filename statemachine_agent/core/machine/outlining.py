@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ..limits.step_limit import STEP_LIMIT
 from ..middleware import Middleware
 from ..values.outline import Outline, StateOutline
 from . import graph
-from .program import Program
+from .program import STEP_LIMIT, Program
 
 
 def outline_of(program: Program) -> Outline:
@@ -69,13 +68,13 @@ def _labels(stack: Iterable[Middleware], within: str = "") -> Iterator[tuple[int
 
 def _halts(program: Program, state: str) -> dict[str, str]:
     """Each reason that a run can halt with in this state, and its line of text."""
-    bounds, step_limit = program.bounds, program.step_limit
+    bounds = program.bounds
     every = (*bounds.values(), *(each.bound for each in program.shared_budgets))
     settings = {bound.reason: bound.setting for bound in every}
     reasons = list(program.transitions[state].halts)
     # Under a budget of dollars alone, only the step limit would end the loop of a free model.
     only_dollars = not bounds.keys() & {"turns", "tokens", "seconds"}
-    limited = step_limit.edges if only_dollars else step_limit.unlimited
+    limited = program.cycle_ends if only_dollars else program.unlimited_cycle_ends
     if any(source == state for source, _ in limited):
         reasons.append("step_limit")
         settings["step_limit"] = str(STEP_LIMIT)

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import attrs
 
-from ..functions.registry import FixedTools, ToolRegistry, Tools
+from ..functions.registry import FixedTools, ToolRegistry, Tools, unknown_tool
 from ..functions.sub_agent import SubAgent
 from ..functions.tool import Tool
 from ..judging import Judging
 from ..limits.bounds import Bound, tightest
+from ..limits.estimate import Preamble, preamble_of
 from ..limits.ledger import Price
-from ..limits.step_limit import StepLimit
 from ..middleware import Middleware, SharedBudget
+from ..values.errors import ToolError
 from ..values.log import Log
-from ..values.message import Message
+from ..values.message import Message, ToolCall
 from ..values.model import Request
 from ..values.outline import Outline
 from ..values.run import Run
@@ -28,6 +29,9 @@ from .table import State, Table
 
 if TYPE_CHECKING:
     from ..agent import Agent
+
+STEP_LIMIT = 200
+"""How many transitions a run may take without using up anything that is limited."""
 
 
 @attrs.frozen
@@ -76,19 +80,25 @@ class Program:
     """The middleware that judge calls and answers, such as a policy."""
     price: Price | None
     """What `Run.cost` is counted with. It comes from a budget in dollars."""
-    step_limit: StepLimit
+    cycle_ends: frozenset[graph.Pair]
+    """The edges that close a cycle, on which `STEP_LIMIT` is checked."""
+    unlimited_cycle_ends: Mapping[graph.Pair, str]
+    """Those that close a cycle which no bound covers, each with the limits that would."""
+    edges_with_open_calls: frozenset[graph.Pair]
+    """The edges that a run may take with calls that have no result. Any other edge ends them."""
     turn_ends: frozenset[graph.Pair]
     """The edges on which `Run.halt_after_turn` takes effect."""
     last_turn_halts: frozenset[str]
     """The reasons that the stack may give to it."""
     tools: ToolRegistry
+    tool_named: Mapping[str, Tool[..., Any]]
     middleware_tools: tuple[Tool[..., object], ...]
     """Those of `tools` that a middleware brought."""
     branches: tuple[Branch, ...]
     handed_down: Mapping[bool, tuple[Middleware, ...]]
     """What the middleware add to the stack of a sub-agent, by whether that can pause."""
-    prompt: str
-    """The system prompt, with the middleware's instructions after it."""
+    preamble: Preamble
+    """The system prompt, with the middleware's instructions after it, and the tools' schemas."""
     max_tokens: int
     may_redact: bool
     """Whether a middleware that is not built in goes around model calls."""
@@ -124,9 +134,25 @@ class Program:
         tool = self.tools.get(tool_name)
         return isinstance(tool, SubAgent) and tool.pauses
 
+    def valid_arguments(self, call: ToolCall, request: Request | None) -> dict[str, Any]:
+        """The arguments as the tool takes them, or a `ToolError` that says why it cannot run.
+
+        `request` is the one that the call answers. Only a tool that it offered may run.
+        """
+        if request is not None and request.tools is not self.tools.schemas:
+            offered = [schema.name for schema in request.tools]
+            if call.name not in offered:
+                raise unknown_tool(call.name, offered)
+        if (tool := self.tool_named.get(call.name)) is None:
+            raise unknown_tool(call.name, self.tool_named)
+        arguments = tool.validate(call.arguments)
+        if request is not None and request.tool_choice == "none" and not tool.control:
+            raise ToolError("Not run: no tools may be called in this turn.")
+        return arguments
+
     def request(self, messages: Log[Message]) -> Request:
         """The request for these messages, before any middleware has edited it."""
-        return Request(self.prompt, messages, self.tools.schemas, self.max_tokens)
+        return Request(self.preamble.system, messages, self.tools.schemas, self.max_tokens)
 
     def counts_turn(self, run: Run) -> bool:
         """Whether the run is in the state that calls the model for a turn."""
@@ -173,6 +199,8 @@ def compile_program(
     budgets = [*bounds.values(), *(each.bound for each in shared_budgets)]
     turn_ends = graph.turn_ends(table)
     ending = {source for source, _ in turn_ends}
+    unlimited = {graph.back_edge(each): fix for each, fix in graph.unlimited_cycles(table, bounds)}
+    prompt = "\n\n".join(filter(None, (system, *(each.instructions for each in stack))))
     return Program(
         table=table,
         transitions={
@@ -187,10 +215,13 @@ def compile_program(
         shared_budgets=shared_budgets,
         judging=tuple(each for each in stack if isinstance(each, Judging)),
         price=next((each.price for each in budgets if each.quantity == "dollars"), None),
-        step_limit=_step_limit(table, bounds),
+        cycle_ends=frozenset([*unlimited, *map(graph.back_edge, graph.cycles(table))]),
+        unlimited_cycle_ends=unlimited,
+        edges_with_open_calls=graph.edges_with_open_calls(table),
         turn_ends=turn_ends,
         last_turn_halts=frozenset(reason for each in stack for reason in last_turn_halts(each)),
         tools=FixedTools(own_tools),
+        tool_named={tool.name: tool for tool in own_tools},
         middleware_tools=middleware_tools,
         branches=(branches := tuple(_branches(table, own_tools))),
         handed_down={
@@ -199,7 +230,7 @@ def compile_program(
             if any(branch.pauses for branch in branches)
             else (),
         },
-        prompt="\n\n".join(filter(None, (system, *(each.instructions for each in stack)))),
+        preamble=preamble_of(prompt, own_tools.schemas),
         max_tokens=max_tokens,
         may_redact=not all(map(is_built_in, (each.wrap_model for each in stack))),
     )
@@ -250,11 +281,3 @@ def _transition(
         reasons.append("model_error")
     wrapping = tuple(each for each in stack if wraps(each, state.name, table))
     return Transition(state, wrapping, acting, asks, tuple(dict.fromkeys([*reasons, *state.halts])))
-
-
-def _step_limit(table: Table, bounds: Mapping[str, Bound]) -> StepLimit:
-    unlimited = {
-        graph.back_edge(cycle): fix for cycle, fix in graph.unlimited_cycles(table, bounds)
-    }
-    closing = frozenset([*unlimited, *map(graph.back_edge, graph.cycles(table))])
-    return StepLimit(bounds, closing, unlimited)

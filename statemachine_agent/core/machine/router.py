@@ -2,33 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import transitions
 
 from ..values.errors import ContractError
 from ..values.run import Run
 from .table import Condition, Table
-
-
-class _Transition(transitions.Transition):
-    """Tests an edge's condition, and moves if it holds.
-
-    The stock class also runs callbacks, which the table has none of. And it compares
-    a condition with `True`, where a user's `when=` may return any true value.
-    """
-
-    def __init__(self, source: str, dest: str, condition: Condition | None, *rest: object) -> None:
-        super().__init__(source, dest)
-        self._condition = condition
-
-    def execute(self, event_data: transitions.EventData) -> bool:
-        if self._condition is not None and not self._condition(*event_data.args):
-            return False
-        event_data.model.state = self.dest  # type: ignore[attr-defined]
-        return True
-
-
-class _Machine(transitions.Machine):
-    transition_cls = _Transition
 
 
 class _Position:
@@ -47,10 +27,11 @@ class Router:
 
     def __init__(self, table: Table) -> None:
         names = table.names
-        self._machine = _Machine(model=None, states=names, initial=names[0], auto_transitions=False)
+        machine = transitions.Machine(None, names, initial=names[0], auto_transitions=False)
         for edge in table.all_edges():
-            self._machine.add_transition("leave", edge.source, edge.dest, edge.condition)  # type: ignore[arg-type]
-        self._leave = self._machine.events["leave"]
+            conditions = partial(_holds, edge.condition) if edge.condition else None
+            machine.add_transition("leave", edge.source, edge.dest, conditions)
+        self._leave = machine.events["leave"]
         self._has_own_conditions = {"paused", *(e.source for e in table.edges if e.condition)}
         self._chosen: dict[tuple[str, bool], str] = {}
 
@@ -69,3 +50,8 @@ class Router:
                 f"no edge out of {run.state!r} is open to this run; add one without when="
             )
         return position.state
+
+
+def _holds(condition: Condition, run: Run) -> bool:
+    """`transitions` compares a condition with `True`, and a user's may return any true value."""
+    return bool(condition(run))

@@ -53,11 +53,6 @@ class State:
         """Whether a run that comes here has left its last turn behind."""
         return self.builds_request or self.counts_turn
 
-    @property
-    def may_have_open_calls(self) -> bool:
-        """Whether a run may come here with calls that have no result, which no model accepts."""
-        return not self.begins_turn
-
 
 @attrs.frozen
 class Edge:

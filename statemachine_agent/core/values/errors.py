@@ -63,6 +63,18 @@ class ToolError(Exception):
         """Whether `ToolRetry` may make the call again."""
 
 
+class OutcomeUnknown(ToolError):
+    """A tool raises it if it cannot tell whether its work was done, as when a bank does not answer.
+
+    The call's status is then "unknown" and not "failed", so a rule such as "refund an order only
+    once" counts it. A `TimeoutError` from a tool has the same effect.
+
+    Args:
+        message: What the model is told.
+        retryable: Whether `ToolRetry` may make the call again, if its tool is `repeatable`.
+    """
+
+
 class ContractError(RuntimeError):
     """A middleware or a model broke a rule of the machine. It is a bug, so it propagates."""
 

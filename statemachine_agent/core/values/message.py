@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import attrs
 
+from ..pickling import unpickle
 from .image import Image
 from .story import Story
 
@@ -17,14 +18,6 @@ if TYPE_CHECKING:
     Arguments: TypeAlias = dict[str, Any] | Any
 else:
     Arguments = dict[str, Any] | str
-
-
-def unpickle(value: Any, state: dict[str, Any]) -> None:
-    """A `__setstate__` that gives their defaults to the fields which an older release lacked."""
-    for field in attrs.fields(type(value)):
-        is_new_factory = field.name not in state and hasattr(field.default, "factory")
-        value.__dict__[field.name] = field.default.factory() if is_new_factory else field.default
-    value.__dict__.update(state)
 
 
 class Value:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args, runtime_chec
 
 import attrs
 
+from ..pickling import unpickle
 from .log import Log
-from .message import Message, ToolCall, Value, as_calls, unpickle
+from .message import Message, ToolCall, Value, as_calls
 
 Stop = Literal["end", "length", "refusal", "continue"]
 """Why a reply ended.

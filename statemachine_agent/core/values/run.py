@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
-from msgspec import structs
 
-from .batch import DENIED, Slot, close_history, next_pending_id, open_batch
+from ..pickling import unpickle
+from . import call as lifecycle
+from .batch import Batch, close_history
+from .call import Slot
+from .history import walk
 from .log import Log
-from .message import Message, ToolCall, unpickle
+from .message import Message, ToolCall
 from .model import Reply, Request, Usage, as_messages
 from .outline import Outline
 from .path import Gauge as Gauge
 from .path import Hop
-from .places import place_of, with_slots
-from .story import Decision, Status
+from .story import AttemptRecord, Decision, Status
 
 RESTING = ("done", "halted", "paused")
 """The states in which a run comes back to its caller. All others are working states."""
@@ -126,7 +128,7 @@ class Run:
         In a paused run, an id that any other call has had gets a suffix, as in "call_0@2". So a
         decision that is sent twice cannot reach a later call. The transcript keeps the model's ids.
         """
-        from .calls import pending_slots, with_pending_ids
+        from .pending import pending_slots, with_pending_ids
 
         slots = pending_slots(with_pending_ids(self))
         return [slot.call.replace(id=slot.pending_id or slot.call.id) for slot in slots]
@@ -166,11 +168,14 @@ class Run:
 
         Returns:
             Every call in order, each followed by those of any sub-agent that it ran. The calls of
-            the open batch come last, and may have no result yet.
+            the open batch come last, and may have no result yet. If a middleware ran a call again
+            with other arguments, each set of arguments is an entry of its own.
         """
-        from .calls import records, with_pending_ids
+        from .pending import with_pending_ids
 
-        return list(records(with_pending_ids(self), 0 if history else self.goal_index))
+        nodes = walk(with_pending_ids(self), 0 if history else self.goal_index)
+        calls = ((node.item, node.depth) for node in nodes if isinstance(node.item, Slot))
+        return [record for slot, depth in calls for record in _records_of(slot, depth)]
 
     def fork(self, turn: int) -> Run:
         """Go back to a turn, to try another prompt, model or tool result. This run is untouched.
@@ -373,7 +378,7 @@ class Run:
         Returns:
             The changed run.
         """
-        batch = open_batch(reply, len(self.messages))
+        batch = lifecycle.slots_for(reply, len(self.messages))
         calls = [slot.call for slot in batch]
         message = Message("assistant", reply.text, calls, vendor=reply.vendor)
         text = self.latest_text
@@ -409,21 +414,19 @@ class Run:
         """
         from .forks import with_other_result
 
-        def answered(slot: Slot) -> Slot:
-            return _given(slot, content, is_error, Decision("answered", by))
+        def by_decision(slot: Slot) -> Slot:
+            return lifecycle.answered(slot, content, is_error, Decision("answered", by))
 
         if forked := with_other_result(self, call_id, content, is_error, by):
             return forked
-        place = place_of(self.batch, call_id)
-        own = None if place is None else self.batch[place]
+        own = self._own_slot(call_id)
         if own and own.pending:
-            return self._decided(call_id, answered)
+            return self._decided(call_id, by_decision)
         if self.state == "paused":
             is_stale = own is None or own.decision or own.started
             if is_stale or any(call.id == call_id for call in self.pending):
-                return self._decided(call_id, answered)
-        slot = self._slot(call_id)
-        return self._swap(slot, _given(slot, content, is_error, slot.decision))
+                return self._decided(call_id, by_decision)
+        return self._changed(call_id, lambda slot: lifecycle.answered(slot, content, is_error))
 
     def edit_call(self, call_id: str, arguments: dict[str, Any]) -> Run:
         """Have a call run with other arguments. The history keeps those that the model wrote.
@@ -438,16 +441,11 @@ class Run:
         Raises:
             ValueError: `batch` has no such call.
         """
-
-        def edited(slot: Slot) -> Slot:
-            return structs.replace(slot, call=slot.call.replace(arguments=arguments))
-
         if self.state == "paused" and any(call.id == call_id for call in self.pending):
             return self._decided(
-                call_id, lambda slot: structs.replace(edited(slot), shown=slot.shown or slot.call)
+                call_id, lambda slot: lifecycle.edited(slot, arguments, is_shown=True)
             )
-        slot = self._slot(call_id)
-        return self._swap(slot, edited(slot))
+        return self._changed(call_id, lambda slot: lifecycle.edited(slot, arguments))
 
     def hold_call(self, call_id: str) -> Run:
         """Make a call wait for a decision. Until it has one, it is in `pending` and does not run.
@@ -461,8 +459,7 @@ class Run:
         Raises:
             ValueError: `batch` has no such call.
         """
-        slot = self._slot(call_id)
-        return self._swap(slot, Slot(slot.call, pending=True, pending_id=next_pending_id(slot)))
+        return self._changed(call_id, lifecycle.held)
 
     def allow(self, call_id: str, arguments: dict[str, Any] | None = None, by: str = "") -> Run:
         """Let a pending call run.
@@ -480,14 +477,7 @@ class Run:
         """
         if arguments is not None and not isinstance(arguments, dict):
             raise TypeError(f"a call's arguments are a dict, not {type(arguments).__name__}")
-
-        def allowed(slot: Slot) -> Slot:
-            call = slot.call if arguments is None else slot.call.replace(arguments=arguments)
-            decision = Decision("allowed" if call == (slot.shown or slot.call) else "edited", by)
-            kept = Slot(call, pending_id=slot.pending_id, judged=slot.judged)
-            return structs.replace(kept, allowed=call, decision=decision)
-
-        return self._decided(call_id, allowed)
+        return self._decided(call_id, lambda slot: lifecycle.allowed(slot, arguments, by))
 
     def deny(self, call_id: str, reason: str = "", by: str = "") -> Run:
         """Refuse a pending call. The model gets an error result.
@@ -503,29 +493,42 @@ class Run:
         Raises:
             ValueError: That call is not pending, as when it has been decided already.
         """
-        refusal = f"{DENIED} {reason}".strip()
-        return self._decided(call_id, lambda s: _given(s, refusal, True, Decision("denied", by)))
+        decision = Decision("denied", by, reason=str(reason))
+        return self._decided(call_id, lambda slot: lifecycle.denied(slot, decision))
+
+    def decide_call(self, call_id: str, verdict: object, by: str) -> Run:
+        """Record a function's decision on an open call. It does not count as a person's approval.
+
+        Args:
+            call_id: The id of a call in `open_calls`.
+            verdict: `True` lets the call run. Anything else denies it, and text is the reason.
+            by: The function's name, for the record.
+
+        Returns:
+            The changed run.
+        """
+        return self._changed(call_id, lambda slot: lifecycle.decided_by_function(slot, verdict, by))
 
     def _decided(self, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
-        from .calls import decided
+        """Apply a decision to a pending call of this run, or of one of its sub-agents."""
+        from .pending import decided
 
-        if (place := place_of(self.batch, call_id)) is not None:
-            # A hook knows a call by the model's id. Anybody else must use the pending one.
-            slot = self.batch[place]
-            if slot.pending and (self.state != "paused" or slot.pending_id == call_id):
-                return self._swap(slot, decide(slot))
+        own = self._own_slot(call_id)
+        # A hook knows a call by the model's id. Anybody else must use the pending one.
+        if own and own.pending and (self.state != "paused" or own.pending_id == call_id):
+            return self._changed(call_id, decide)
         return decided(self, call_id, decide)
 
-    def _slot(self, call_id: str) -> Slot:
-        if (place := place_of(self.batch, call_id)) is None:
-            ids = [slot.call.id for slot in self.batch]
-            raise ValueError(f"no call {call_id!r} is in the open batch, which holds {ids}")
-        return self.batch[place]
+    def _own_slot(self, call_id: str) -> Slot | None:
+        index = Batch.of(self.batch).index_by_id.get(call_id)
+        return None if index is None else self.batch[index]
 
-    def _swap(self, old: Slot, new: Slot) -> Run:
-        place = place_of(self.batch, old.call.id)
-        assert place is not None
-        return self.replace(batch=with_slots(self.batch, {place: new}))
+    def _changed(self, call_id: str, change: Callable[[Slot], Slot]) -> Run:
+        batch = Batch.of(self.batch)
+        if (index := batch.index_by_id.get(call_id)) is None:
+            ids = [slot.call.id for slot in batch]
+            raise ValueError(f"no call {call_id!r} is in the open batch, which holds {ids}")
+        return self.replace(batch=batch.with_slot(index, change(batch[index])))
 
     def to_json(self) -> str:
         """Write the whole run down, in a form that every later release can read.
@@ -567,6 +570,16 @@ class Run:
 
 
 @attrs.frozen
+class CallAttempt:
+    """One time that a call's tool was entered. A retry is another attempt at the same call."""
+
+    call: ToolCall
+    """The call, with the arguments that the tool got."""
+    status: Status
+    """How it ended: "ok", "failed", or "unknown" if it was cut short or is still under way."""
+
+
+@attrs.frozen(slots=False)
 class CallRecord:
     """One call, and what became of it. `Run.calls` gives these."""
 
@@ -575,7 +588,10 @@ class CallRecord:
     result: Message | None
     """Its result, as the history keeps it; or None, if it has none yet."""
     status: Status
-    """How its tool ended: "ok", "failed", "unknown" if it was cut short, or "not_run"."""
+    """How its tool ended: "ok", "failed", "unknown" if it was cut short, or "not_run".
+
+    Of several attempts, the last one that did not fail counts.
+    """
     decision: Decision | None
     """What was decided about it, if anything."""
     depth: int
@@ -586,15 +602,35 @@ class CallRecord:
     """The id that it has or had in `Run.pending`; or else the model's."""
     refused_by: str | None = None
     """The rule of a policy that refused it, if one did."""
+    attempts: tuple[CallAttempt, ...] = ()
+    """Each time that its tool was entered with these arguments; none if it never was."""
+
+    __setstate__ = unpickle
 
 
-def _given(slot: Slot, content: str, is_error: bool, decision: Decision | None) -> Slot:
-    """The slot with a result that is not its tool's. How that tool had ended stays on record."""
-    result, status = slot.call.result(content, is_error=is_error), slot.status
-    if slot.started and slot.result:
-        status = slot.outcome
-    return structs.replace(
-        slot, result=result, pending=False, allowed=None, decision=decision, status=status
+def _records_of(slot: Slot, depth: int) -> Iterator[CallRecord]:
+    """One record for each set of arguments that the call ran with. The last one has its result."""
+    *earlier, latest = lifecycle.by_arguments(lifecycle.attempts_of(slot)) or [[]]
+
+    def shown(group: list[AttemptRecord]) -> tuple[CallAttempt, ...]:
+        return tuple(
+            CallAttempt(lifecycle.call_of(slot, a), lifecycle.outcome_of_attempts([a]))
+            for a in group
+        )
+
+    for group in earlier:
+        call, status = lifecycle.call_of(slot, group[0]), lifecycle.outcome_of_attempts(group)
+        yield CallRecord(call, None, status, None, depth, None, call.id, attempts=shown(group))
+    yield CallRecord(
+        call=lifecycle.call_of(slot, latest[0]) if latest else slot.call,
+        result=slot.result,
+        status=slot.outcome,
+        decision=slot.decision,
+        depth=depth,
+        run=slot.runs.last if slot.runs else None,
+        id=slot.pending_id or slot.call.id,
+        refused_by=(slot.judged.refused_by or None) if slot.judged else None,
+        attempts=shown(latest),
     )
 
 

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
 import attrs
 import msgspec
+from msgspec import structs
 
 from ..settings import check_amount
-from .checkpoints import filled, thinned
 from .log import Log
 from .message import Message
+from .path import Hop
 from .run import Run
 from .story import SubRuns
 
 FORMAT = "statemachine-agent/run"
-VERSION = 2
-"""Version 2 only adds fields, whose defaults are what version 1 meant. One reader serves both."""
+VERSION = 3
+"""Each version only adds fields, whose defaults are what the older ones meant."""
 _REQUIRED = ("id", "state", "messages", "turns", "usage", "elapsed")
 _SLACK = 64
 """How much further back than a request's own length `_spans` looks for its messages."""
@@ -36,7 +37,8 @@ def dump(run: Run) -> str:
 
 
 def _plain_run(run: Run) -> dict[str, Any]:
-    fields: dict[str, Any] = plain(run.replace(request=None, path=Log(thinned(run.path))))
+    path = Log(without_unchanged_notes(run.path))
+    fields: dict[str, Any] = plain(run.replace(request=None, path=path))
     return fields | {"request": plain_request(run)}
 
 
@@ -102,7 +104,7 @@ def restore(fields: dict[str, Any], known: Run | None = None, follow: Follow | N
     request = fields.get("request")
     spans = request.pop("messages", []) if isinstance(request, dict) else []
     run = msgspec.convert(fields, Run, dec_hook=partial(_restore_other, follow))
-    run = run.replace(path=Log(filled(run.path, known.path if known else ())))
+    run = run.replace(path=Log(_with_all_notes(run.path, known.path if known else ())))
     # A total of NaN would never reach any limit, so refuse it.
     for name in ("turns", "cost", "elapsed"):
         check_amount(f"its {name!r}", getattr(run, name))
@@ -183,3 +185,34 @@ def _restore_other(follow: Follow | None, kind: Any, items: object) -> Log[Any] 
     if not runs:
         raise ValueError("a list of sub-agents' runs is empty")
     return SubRuns(runs)
+
+
+def without_unchanged_notes(path: Sequence[Hop], start: int = 0) -> Iterator[Hop]:
+    """The hops from `start` on, as they are saved: a checkpoint has only the notes that changed."""
+    for index in range(start, len(path)):
+        hop = path[index]
+        if (point := hop.checkpoint) and point.notes:
+            before = _notes_before(path, index)
+            kept = tuple(
+                k for k, value in point.notes.items() if k in before and before[k] is value
+            )
+            notes = {key: value for key, value in point.notes.items() if key not in kept}
+            hop = structs.replace(hop, checkpoint=structs.replace(point, notes=notes, kept=kept))
+        yield hop
+
+
+def _with_all_notes(saved: Iterable[Hop], earlier: Sequence[Hop]) -> Iterator[Hop]:
+    """Undo `without_unchanged_notes`, for the saved hops that follow those in `earlier`."""
+    notes = _notes_before(earlier, len(earlier))
+    for hop in saved:
+        if point := hop.checkpoint:
+            if lost := [key for key in point.kept if key not in notes]:
+                raise ValueError(f"its path has lost the note {lost[0]!r}")
+            notes = {**{key: notes[key] for key in point.kept}, **point.notes}
+            hop = structs.replace(hop, checkpoint=structs.replace(point, notes=notes, kept=()))
+        yield hop
+
+
+def _notes_before(path: Sequence[Hop], end: int) -> Mapping[str, Any]:
+    points = (path[index].checkpoint for index in reversed(range(end)))
+    return next((point.notes for point in points if point), {})

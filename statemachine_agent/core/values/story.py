@@ -10,11 +10,24 @@ from typing import Any, Literal
 import attrs
 from msgspec import Struct
 
+from ..pickling import unpickle
+
 Status = Literal["ok", "failed", "unknown", "not_run"]
-"""How a call's tool ended. "unknown": it was entered, and was cut short."""
+"""How a call's tool ended.
+
+"failed" means that the tool reported an error. "unknown" means that it was entered, and may or may
+not have done its work, as after a timeout.
+"""
+WhyNotRun = Literal["answered", "refused", "denied", "too_late", "skipped"]
+"""Why a call has a result although its tool was never entered.
+
+A person or a middleware "answered" it. It was invalid, or a rule or a limit "refused" it. A
+decision "denied" it. It came "too_late", after a deadline or a halt. Or the machine "skipped" it,
+by taking an edge that leads past `dispatch`.
+"""
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Decision:
     """What was decided about a call that waited."""
 
@@ -26,41 +39,62 @@ class Decision:
     """When, as a Unix time."""
     is_automatic: bool = False
     """Whether a function decided, such as an `Approval`'s `decide=`."""
+    reason: str = attrs.field(default="", kw_only=True, repr=False)
+    """The reason that was given for a denial."""
+
+    __setstate__ = unpickle
+
+
+class AttemptRecord(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """One time that a call's tool was entered. `Run.calls` shows it as a `CallAttempt`."""
+
+    state: Literal["running", "suspended", "ok", "failed", "unknown"]
+    name: str | None = None
+    """The tool that it went to. It is None unless a later attempt changed the call."""
+    arguments: Any = None
+    """The arguments that it had, if `name` is set."""
+    is_repeat: bool = False
+    """Whether rules count it and the attempt before it as one call, as they do a safe retry."""
+    began: int = 0
+    """The tick at which it began; or 0, if no rule or phase concerns the call.
+
+    Ticks number the starts and ends of all the calls under one reply of the top run, so that the
+    order of sub-agents' calls that ran side by side is known.
+    """
+    ended: int = 0
+    """The tick at which it ended; or 0, if that was not seen."""
 
 
 class EarlierEntry(Struct, frozen=True, gc=False):
-    """A time that a middleware ran a call with other arguments than those that it ended with."""
+    """How format 2 kept an attempt whose arguments a later attempt changed."""
 
     name: str
     arguments: Any
-    status: Status
+    status: Literal["ok", "failed", "unknown"]
     began: int
     ended: int
 
 
 class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
-    """What happened to a call under a judge, such as a policy."""
+    """What a judge, such as a policy, had against a call."""
 
     refused_by: str = ""
     """The rule that refused it, if one did."""
     asked_by: str = ""
     """The rule that made it wait for a person, if one did."""
     began: int = 0
-    """The tick at which its tool was entered, or 0.
-
-    Ticks number the starts and ends of all the calls under one reply of the top run, so that the
-    order of sub-agents' calls that ran side by side is known.
-    """
+    """Only in format 2: the tick at which its tool was entered."""
     ended: int = 0
-    """The tick at which it ended; or 0, if that was never seen."""
+    """The tick at which it was refused. Format 2 also has the end of its tool here."""
     earlier: tuple[EarlierEntry, ...] = ()
+    """Only in format 2: its earlier attempts."""
 
 
 class SubRuns:
     """The runs of sub-agents, in the order in which they began.
 
     It is a class of its own so that each format can choose how to write them: JSON nests each
-    run, and a store gives each a record. The items are `Run`s, which are defined above this layer.
+    run, and a store gives each a record. The items are `Run`s, which this module cannot import.
     """
 
     __slots__ = ("_runs",)
@@ -76,7 +110,7 @@ class SubRuns:
         return self._runs[-1]
 
     def plus(self, *runs: Any) -> SubRuns:
-        """These runs too, each in place of any earlier copy of itself."""
+        """A copy with these runs added. Each replaces any earlier copy of the same run."""
         return SubRuns({run.id: run for run in (*self._runs, *runs)}.values())
 
     def __eq__(self, other: object) -> bool:
@@ -86,7 +120,7 @@ class SubRuns:
         return repr(list(self._runs))
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Story:
     """How a message came about, where it is not as the message reads. `Run.calls` reads it for you.
 
@@ -109,7 +143,13 @@ class Story:
     runs: SubRuns | None = None
     """The runs of the sub-agents that the call started."""
     judged: Judged | None = None
-    """Under a policy: the rule that refused the call or asked about it, and when it ran."""
+    """Under a policy: the rule that refused the call or asked about it."""
+    attempts: tuple[AttemptRecord, ...] = ()
+    """Each time that its tool was entered. It is empty if `status` tells all there is to tell."""
+    why_not_run: WhyNotRun | None = None
+    """Why its tool was never entered. Formats 1 and 2 did not keep this."""
+
+    __setstate__ = unpickle
 
     @property
     def notice(self) -> str:

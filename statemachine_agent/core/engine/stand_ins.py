@@ -1,0 +1,49 @@
+"""What the test kit and `Phases` need of the engine, beyond what a `Step` offers.
+
+The kit's stand-ins must leave the same marks on a run as real work does.
+"""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from ..judging import Judge, Judging
+from ..middleware import Step
+from ..values.call import attempt_began, attempt_moved
+from ..values.errors import LimitReached
+from ..values.message import Message, ToolCall
+from ..values.model import Usage
+from ..values.run import Run
+from ..values.story import Status
+from .scope import scope_of
+
+
+def run_before(step: Step) -> Run:
+    """The run as it was when this transition began."""
+    return scope_of(step).committed
+
+
+def judge_of(step: Step, middleware: Judging) -> Judge:
+    """The judge that this middleware of the step's agent has made for the run."""
+    scope = scope_of(step)
+    assert scope.judges is not None
+    return scope.judges.own[scope.program.judging.index(middleware)]
+
+
+def mark_entered(step: Step, call: ToolCall, result: Message, status: Status) -> None:
+    """Record that the call's tool was entered, and ended as it did in a saved run."""
+    active = step._tool_call
+    active.record(attempt_began, call)
+    active.record(attempt_moved, -1, status)
+    scope_of(step).tool_calls.outputs[active.asked.id] = result.content, status
+
+
+def charge(step: Step, usage: Usage, cost_so_far: float) -> None:
+    """Add usage that no model call accounts for, and raise the run's cost to `cost_so_far`."""
+    scope_of(step).model_calls.ledger.add(usage, cost_so_far)
+
+
+def halt_undeclared(step: Step, halted: Run) -> NoReturn:
+    """End the layer with this halted run, whether or not its reason is declared."""
+    scope_of(step).update(halted.replace(reason=None, detail=None))
+    raise LimitReached(halted.reason or "", halted.detail or "")

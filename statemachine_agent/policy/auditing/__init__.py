@@ -1,0 +1,1 @@
+"""Applies rules to runs and transcripts that have already happened."""

@@ -1,0 +1,115 @@
+"""Applies rules to a transcript that is finished, and runs no tool."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from statemachine_agent import Agent, Message, Run, Slot, Story
+from statemachine_agent.core.values.call import overruled, to_message
+from statemachine_agent.core.values.history import walk
+
+from ..enforce.policy import Policy
+from ..language.conditions import DONE
+from ..language.holder import RuleHolder
+from .rejudging import Finding, Rejudging
+from .transcripts import as_run
+
+
+def audit(
+    policy: Policy | Agent,
+    messages: Run | Iterable[Any],
+    failed: Callable[[str], object] | None = None,
+    deps: Any = None,
+) -> list[Finding]:
+    """Find the successful calls of a transcript that a policy would have stopped.
+
+    A call that is reported did happen, so it still sets and ends facts. Rules on "done" apply to
+    each answer that the user was given.
+
+    Args:
+        policy: The policy. Or an agent, whose policies and phases then all apply. Pass the
+            agent if several agents have this policy, and give its tools different names.
+        messages: A `Run`, `Message`s, or the message dicts of Chat Completions or Anthropic.
+        failed: A function of a result's text that says whether its call failed. Chat Completions
+            has no other way to mark that.
+        deps: What a function of a rule gets as `context.deps`.
+
+    Returns:
+        The findings, in the order of the transcript.
+
+    Raises:
+        ValueError: A message cannot be read, or the agent has no policy and no phases.
+    """
+    return findings_from(0, policy, messages, failed, deps)
+
+
+def findings_from(
+    start: int,
+    policy: Policy | Agent,
+    messages: Run | Iterable[Any],
+    failed: Callable[[str], object] | None = None,
+    deps: Any = None,
+) -> list[Finding]:
+    """`audit`, of the messages from `start` on. Those before still set facts."""
+    check_auditable(policy)
+    run = messages if isinstance(messages, Run) else as_run(messages)
+    if failed:
+        run = _with_failures(run, failed)
+    rejudging = Rejudging(deps, answers_of=partial(_answers, is_run=isinstance(messages, Run)))
+    if isinstance(policy, Agent):
+        every = rejudging.of_tree(policy.program, run)
+    else:
+        every = rejudging.under([policy._rulebook(None)], run)
+    return [e.finding for e in every if e.finding and e.position > start and e.end.status == "ok"]
+
+
+def check_auditable(policy: Policy | Agent) -> None:
+    """Raise `TypeError` or `ValueError` unless it has rules or phases, and they have no mistake."""
+    if isinstance(policy, RuleHolder):
+        policy._rulebook(None)
+    elif not isinstance(policy, Agent):
+        raise TypeError(f"an audit takes a Policy or an Agent, not {policy!r}")
+    elif not any(below.judging for _, below in policy.program.tree()):
+        raise ValueError("the agent has no Policy and no Phases, so there is nothing to audit")
+
+
+def _with_failures(run: Run, failed: Callable[[str], object]) -> Run:
+    """The run, in which each successful call whose text `failed` is true for has failed."""
+    messages = []
+    for node in walk(run.replace(batch=())):
+        slot = node.item
+        if node.depth == 0 and isinstance(slot, Message):
+            messages.append(slot)
+        elif node.depth == 0 and isinstance(slot, Slot) and slot.result and node.asked:
+            if slot.outcome == "ok" and failed(slot.result.content):
+                slot = overruled(slot, slot.result.replace(is_error=True), slot.decision)
+            messages.append(to_message(slot, node.asked))
+    return run.replace(messages=messages)
+
+
+def _answers(run: Run, is_run: bool) -> dict[int, str]:
+    """Each answer that stood: the caller spoke next, or the transcript ends with it.
+
+    Unlike a list of messages, a real run knows whether its last words were an answer.
+    """
+    answers: dict[int, str] = {}
+    said: str | None = None
+    messages: Sequence[Message] = run.messages
+    for index, message in enumerate(messages):
+        if message.role == "assistant":
+            said = None if message.tool_calls else message.content or None
+            finishing = {c.id: c.arguments for c in message.tool_calls if c.name == DONE}
+            text = message.content
+        elif message.role == "tool" and message.tool_call_id in finishing and not message.is_error:
+            given = finishing[message.tool_call_id]
+            answer = given.get("answer") if isinstance(given, dict) else None
+            said = answer or text if isinstance(answer, str | None) else json.dumps(answer)
+        elif message.role == "user":
+            if said is not None and (message.story or Story()).author == "caller":
+                answers[index] = said
+            said = None
+    last = run.answer if is_run else said
+    return answers if last is None else answers | {len(messages): last}

@@ -1,0 +1,135 @@
+"""Puts the calls of a finished run before the rules again, for an audit and for a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from statemachine_agent import Context, Message, Run, ToolCall
+from statemachine_agent.core.concurrency.blocking import wait_for
+from statemachine_agent.core.machine.program import Program
+from statemachine_agent.core.values.history import CallEvent
+
+from ..enforce.knowledge import Knowledge, is_callers
+from ..enforce.verdict import Verdict, out_of_phase, reason_of
+from ..language.conditions import DONE, Require
+from ..language.holder import rulebooks_of
+from ..language.rulebook import Rulebook
+from ..language.toolbox import Toolbox
+
+
+@attrs.frozen
+class Finding:
+    """A call that succeeded, and that the rules would have stopped."""
+
+    call: ToolCall
+    """The call. An answer is given as a call to "done", with the argument `answer`."""
+    rule: Require | str
+    """The first rule that it broke. For a call outside its phase, it is that phase in words."""
+    reason: str
+    """What the model would have been told."""
+    asks: bool
+    """Whether a person's approval would have let it run."""
+
+
+class Rejudged(NamedTuple):
+    """A call as it ended, or an answer, with what the rules say of it as it was about to start."""
+
+    position: int
+    """How many messages the history of the top run had."""
+    end: CallEvent
+    finding: Finding | None
+
+
+@attrs.frozen
+class Rejudging:
+    deps: Any = None
+    counts_approvals: bool = True
+    """Without this, a call that a person allowed is found to ask."""
+    answers_of: Callable[[Run], Mapping[int, str]] = lambda _: {}
+    """A run's answers to judge, by the number of messages that its history then had."""
+
+    def of_tree(self, program: Program, run: Run, top: Run | None = None) -> list[Rejudged]:
+        """Under an agent's own rules and phases, and under those of its sub-agents."""
+        every = self.under(rulebooks_of(program), run, top)
+        by_result = {id(e.end.result): number for number, e in enumerate(every) if e.end.result}
+        programs = {path[0].name: below for path, below in program.tree() if len(path) == 1}
+        for record in run.calls():
+            if record.depth or record.run is None or record.call.name not in programs:
+                continue
+            number = by_result.get(id(record.result))
+            position = len(run.messages) if number is None else every[number].position
+            for below in self.of_tree(programs[record.call.name], record.run, top or run):
+                if (number := by_result.get(id(below.end.result))) is not None:
+                    every[number] = _with_finding(every[number], below.finding)
+                elif below.end.call.name == DONE:
+                    every.append(below._replace(position=position))
+        return sorted(every, key=lambda each: each.position)
+
+    def under(self, books: Sequence[Rulebook], run: Run, top: Run | None = None) -> list[Rejudged]:
+        first, *others = books or [Rulebook((), Toolbox(None), None)]
+        every = list(self._under_one(first, run, top))
+        for book in others:
+            pairs = zip(every, self._under_one(book, run, top), strict=True)
+            every = [_with_finding(so_far, more.finding) for so_far, more in pairs]
+        return every
+
+    def _under_one(self, book: Rulebook, run: Run, top: Run | None) -> Iterator[Rejudged]:
+        known, answers = Knowledge(book), dict(self.answers_of(run))
+        if top:
+            known.take_users_words_from(top)
+        at_start: dict[int, Finding | None] = {}
+        for position, item in _items(known, run):
+            if not isinstance(item, CallEvent):
+                if (answer := answers.pop(position, None)) is not None:
+                    said = CallEvent(ToolCall("", DONE, {"answer": answer}), "ok")
+                    yield Rejudged(position, said, self._finding(book, known, said, run, position))
+            elif item.call.name != DONE:
+                if item.status in ("started", "not_run"):
+                    at_start[id(item.call)] = self._finding(book, known, item, run, position)
+                if item.status != "started":
+                    yield Rejudged(position, item, at_start.pop(id(item.call), None))
+
+    def _finding(
+        self, book: Rulebook, known: Knowledge, at: CallEvent, run: Run, position: int
+    ) -> Finding | None:
+        def context() -> Context[Any]:
+            goals = (n for n in reversed(range(position)) if is_callers(run.messages[n]))
+            so_far = Run(messages=run.messages[:position], goal_index=next(goals, 0))
+            return Context(so_far, at.call, self.deps)
+
+        if at.is_own and (outside := out_of_phase(book, known, at.call.name)):
+            return Finding(at.call, *outside, asks=False)
+        verdict = Verdict(book, known, at.call, context, _wait)
+        if breaches := verdict.breaches(self.counts_approvals and was_approved(at)):
+            asks = all(each.asks for each in breaches)
+            return Finding(at.call, breaches[0].rule, reason_of(breaches), asks)
+        return None
+
+
+def was_approved(event: CallEvent) -> bool:
+    decision = event.decision
+    return bool(
+        decision and decision.verdict in ("allowed", "edited") and not decision.is_automatic
+    )
+
+
+def _items(known: Knowledge, run: Run) -> Iterator[tuple[int, Message | CallEvent | None]]:
+    """The run's timeline, and then None. `known` learns of each item after it has been yielded."""
+    yield from known.learning(run)
+    yield len(run.messages), None
+
+
+def _with_finding(judged: Rejudged, more: Finding | None) -> Rejudged:
+    if judged.finding and more:
+        more = attrs.evolve(judged.finding, asks=judged.finding.asks and more.asks)
+    return judged._replace(finding=more or judged.finding)
+
+
+def _wait(result: Awaitable[Any]) -> Any:
+    async def awaited() -> Any:
+        return await result
+
+    return wait_for(awaited())

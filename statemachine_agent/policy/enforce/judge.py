@@ -1,0 +1,171 @@
+"""Enforces a rulebook during one call to `run` or `step`."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Awaitable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from msgspec import structs
+
+from statemachine_agent import Context, Run, ToolCall
+from statemachine_agent.core.concurrency.threads import in_thread
+from statemachine_agent.core.judging import CUT_SHORT, STILL_RUNNING, Case, Refusal, Touch
+from statemachine_agent.core.machine.program import Program
+from statemachine_agent.core.ordering import clashes
+from statemachine_agent.core.values.history import CallEvent, open_timeline
+
+from ..language.conditions import DONE
+from ..language.holder import RuleHolder
+from ..language.rulebook import Rulebook
+from ..prover.reachability import review
+from .knowledge import Knowledge
+from .verdict import Breach, Verdict, out_of_phase, reason_of
+
+_QUICK = 0.0005
+"""The event loop waits this long for the user's functions, if they took no longer last time."""
+
+
+class Enforcing(RuleHolder):
+    """The base of `Policy` and `Phases`."""
+
+    def _judge_for(self, program: Program, top: Run | None) -> RuleJudge:
+        return RuleJudge(self._rulebook(program), top)
+
+    def _review(self, program: Program) -> tuple[list[str], list[str]]:
+        # One search covers every policy and all phases of the agent, so the first does it for all.
+        return review(program) if program.judging[0] is self else ([], [])
+
+
+class RuleJudge:
+    """Everything that it knows comes from the transcript, so it needs to save nothing."""
+
+    def __init__(self, book: Rulebook, top: Run | None) -> None:
+        self._book, self._top, self._linger = book, top, _QUICK
+        self._history: Knowledge | None = None
+        """What is known from the transcript, which lacks the calls of the open batch."""
+        self._read_to = 0, 0
+        """How many messages and hops `_history` has learnt from."""
+        self._now: Knowledge | None = None
+        self._followed: list[CallEvent] = []
+
+    def begin(self, run: Run) -> None:
+        self._run, self._now, self._followed = run, None, []
+
+    @property
+    def known(self) -> Knowledge:
+        """The history, the calls of the open batch, and what this transition has added."""
+        if self._now is None:
+            self._now = self._with_open_calls()
+        return self._now
+
+    def _with_open_calls(self, without_tick: int = 0) -> Knowledge:
+        known, run = Knowledge(self._book, self._read_history()), self._run
+        if len(run.messages) in run.notes.get(CUT_SHORT, ()):
+            known.doubt_agents_of_states()
+        for event in (*open_timeline(run), *self._followed):
+            if not without_tick or event.began != without_tick:
+                known.follow(event)
+        return known
+
+    def _read_history(self) -> Knowledge:
+        """Bring `_history` up to date. The judge of the step before may have left it behind."""
+        run, book = self._run, self._book
+        if self._history is None:
+            path, known, messages = book.left_off.pop(run.id, (None, None, None))
+            if path and path() is run.path and messages is run.messages:
+                self._history, self._read_to = known, (len(run.messages), len(run.path))
+        if self._history is None:
+            self._history = Knowledge(book)
+            if self._top:
+                self._history.take_users_words_from(self._top)
+        if self._read_to != (sizes := (len(run.messages), len(run.path))):
+            self._history.learn(run.replace(batch=()), *self._read_to)
+            self._read_to = sizes
+        return self._history
+
+    def governs(self, tool_name: str, is_own: bool) -> bool:
+        return tool_name in self._book.rules_on or self._book.touches_anything(tool_name, is_own)
+
+    def touches(self, call: ToolCall, is_own: bool) -> list[Touch]:
+        return self._book.touches(call, is_own)
+
+    def follow(self, event: CallEvent) -> None:
+        self.known.follow(event)
+        self._followed.append(event)
+
+    def changes(self) -> Mapping[str, str]:
+        return self._now.changes() if self._now and self._followed else {}
+
+    def close(self) -> None:
+        if self._history and self._top is None and not self._run.finished:
+            left_off, run_id = self._book.left_off, self._run.id
+            path = weakref.ref(self._run.path, lambda _: left_off.pop(run_id, None))
+            left_off[run_id] = path, self._read_history(), self._run.messages
+
+    async def refusal(self, case: Case) -> Refusal | None:
+        book, call, known = self._book, case.call, self.known
+        if call.name == DONE and not case.is_answer:
+            return None  # The done tool only proposes an answer, which is judged as the run ends.
+        if case.lost_tick or case.earlier:
+            known = self._with_open_calls(without_tick=case.lost_tick)
+        if case.earlier:
+            known.follow(structs.replace(case.earlier, is_own=case.is_own))
+        if case.is_own and (outside := out_of_phase(book, known, call.name)):
+            return Refusal(*outside)
+        if case.stragglers and (running := self._still_running(case)):
+            reason = f"An earlier call to {running} timed out, and is still running. Try later."
+            return Refusal(STILL_RUNNING, reason)
+        if call.name not in book.rules_on or not (breaches := await self._breaches(case, known)):
+            return None
+        worst = min(breaches, key=lambda each: each.asks)
+        return Refusal(repr(worst.rule), reason_of(breaches), worst.asks)
+
+    def _still_running(self, case: Case) -> str | None:
+        """Name a tool of this conversation that timed out, still runs, and clashes with this."""
+        touches = self.touches(case.call, case.is_own)
+        for each in case.stragglers:
+            if self._run.id in each.run_ids:
+                is_own = self._run.id == each.run_ids[0]
+            elif event := self.known.cut_short_like(each.call):
+                is_own = event.is_own
+            else:
+                continue
+            if clashes(touches, self.touches(each.call, is_own)):
+                return each.call.name
+        return None
+
+    async def _breaches(self, case: Case, known: Knowledge) -> list[Breach]:
+        """Apply the rules. The user's functions run on a thread, so none can outlast a deadline."""
+        step, loop, awaited = case.step, asyncio.get_running_loop(), list[Future[Any]]()
+
+        def wait(result: Awaitable[Any]) -> Any:
+            awaited.append(asyncio.run_coroutine_threadsafe(_awaited(result), loop))
+            return awaited[-1].result()
+
+        async def on_a_thread() -> list[Breach]:
+            began = perf_counter()
+            try:
+                work = in_thread(partial(verdict.breaches, case.is_approved), self._linger)
+                return (await work).unwrap()
+            finally:
+                was_quick = perf_counter() - began < _QUICK and not awaited
+                self._linger = _QUICK if was_quick else 0
+                for each in awaited:
+                    each.cancel()
+
+        verdict = Verdict(
+            self._book, known, case.call, lambda: Context(step.run, case.call, step.deps), wait
+        )
+        if case.call.name not in self._book.with_functions:
+            return verdict.breaches(case.is_approved)
+        breaches: list[Breach] = await step.call(on_a_thread)
+        return breaches
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result

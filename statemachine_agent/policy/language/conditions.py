@@ -1,0 +1,304 @@
+"""The language of a policy: facts, phases, the other conditions, and rules made of them."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
+
+from statemachine_agent import Model
+from statemachine_agent.core.settings import check_amount
+from statemachine_agent.models.given import as_model
+
+ToolRef = str | Callable[..., Any]
+"""A tool, as its function or its name."""
+ToolRefs = ToolRef | Iterable[ToolRef | Any]
+
+DONE = "done"
+"""What a rule calls any answer."""
+
+
+def name_of(thing: Any) -> str:
+    """The name of a tool or a function."""
+    while hasattr(thing, "func") and not hasattr(thing, "__name__"):  # A `functools.partial`.
+        thing = thing.func
+    name = getattr(thing, "__name__", None) or getattr(thing, "name", None)
+    return thing if isinstance(thing, str) else str(name or type(thing).__name__)
+
+
+def as_refs(tools: ToolRefs, who: str) -> tuple[Any, ...]:
+    is_many = isinstance(tools, Iterable) and not isinstance(tools, str)
+    refs = tuple(tools) if is_many else (tools,)  # type: ignore[arg-type]
+    for each in refs:
+        if not isinstance(each, str) and not callable(each):
+            raise TypeError(f"{who}: a tool is given as its function or its name, not {each!r}")
+    return refs
+
+
+class Condition:
+    """Something that a rule can require. Join conditions with `|` and `&`."""
+
+    def __or__(self, other: Condition | Callable[..., object]) -> Condition:
+        return Either(self, as_condition(other))
+
+    def __ror__(self, other: Callable[..., object]) -> Condition:
+        return Either(as_condition(other), self)
+
+    def __and__(self, other: Condition | Callable[..., object]) -> Condition:
+        return Both(self, as_condition(other))
+
+    def __rand__(self, other: Callable[..., object]) -> Condition:
+        return Both(as_condition(other), self)
+
+    def __invert__(self) -> Condition:
+        if not isinstance(self, Fact | Phase):
+            raise TypeError(f"~ works on a fact or a phase, and {self!r} is neither")
+        return Not(self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"{self!r} is a condition; write |, & and ~ in place of or, and and not")
+
+
+class Fact(Condition):
+    """Something that a run has found out or done. It is true, false or unknown, and starts false.
+
+    Args:
+        name: Its name. A function of a rule gets its value in the parameter of this name.
+        after: The tools that set it, by succeeding. The newest result is its value.
+        until: The tools that end it. It stops being true as soon as one of them starts.
+        per: The name of an argument. There is then one fact for each of its values. For a tool of
+            `after` that has no such argument, it is that field of the result.
+        key: A function that normalises that value, such as `str.upper`.
+        when: A function of the result. Where it is false, the call ends the fact instead.
+        even_if_failed: Whether a call that fails sets it too.
+
+    Raises:
+        TypeError, ValueError: An argument is not valid.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        after: ToolRefs,
+        *,
+        until: ToolRefs = (),
+        per: str | None = None,
+        key: Callable[[Any], object] | None = None,
+        when: Callable[[Any], object] | None = None,
+        even_if_failed: bool = False,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise TypeError(f"a fact's first argument is its name, not {name!r}")
+        who = f"fact {name!r}"
+        self.name, self.per, self.key, self.when = name, per, key, when
+        self.after, self.until = as_refs(after, who), as_refs(until, who)
+        self.even_if_failed = even_if_failed
+        if not self.after:
+            raise ValueError(f"{who}: after= names no tool, so nothing could set it")
+        if per is not None and not isinstance(per, str):
+            raise TypeError(f"{who}: per= is the name of one argument, not {per!r}")
+        if key is not None and per is None:
+            raise TypeError(f"{who}: key= normalises the value of per=, which is missing")
+        for option, function in (("key", key), ("when", when)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{who}: {option}= is a function, not {function!r}")
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Phase(Condition):
+    """A stage of the work, with its own tools, prompt and model. In a rule, it holds while the run
+    is in it.
+
+    Args:
+        name: Its name, of letters, digits, "_" and "-".
+        tools: The tools that it offers. Those of `on`, and the done tool, are offered too.
+        system: Text to add to the system prompt.
+        model: The model that takes its turns, in place of the agent's.
+        to: The phases that the model may move to. Each gives it a tool `go_to_NAME`.
+        on: For each tool, the phase to move to when that tool succeeds.
+        at_most: How often one run may enter it. Starting in it counts.
+        description: What the model is told about the tool that leads here.
+
+    Raises:
+        TypeError, ValueError: An argument is not valid.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        tools: ToolRefs = (),
+        *,
+        system: str = "",
+        model: Model | str | None = None,
+        to: str | Iterable[str | Phase] = (),
+        on: Mapping[Any, str | Phase] | None = None,
+        at_most: int | None = None,
+        description: str = "",
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,58}", name):
+            raise ValueError(f"a phase's name has up to 58 letters, digits, '_' and '-': {name!r}")
+        who = f"phase {name!r}"
+        if at_most is not None:
+            check_amount(f"{who}: at_most", at_most, whole=True, least=1)
+        if on is not None and not isinstance(on, Mapping):
+            raise TypeError(f"{who}: on= maps tools to phases, as in {{submit: 'review'}}")
+        if not isinstance(system, str) or not isinstance(description, str):
+            raise TypeError(f"{who}: system= and description= take text")
+        self.name, self.system, self.description, self.at_most = name, system, description, at_most
+        self.tools = as_refs(tools, who)
+        self.model = None if model is None else as_model(model, who)
+        self.to = tuple(map(name_of, [to] if isinstance(to, str | Phase) else to))
+        self.on = {tool: name_of(dest) for tool, dest in (on or {}).items()}
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class User(enum.Enum):
+    """The type of `USER`."""
+
+    USER = "USER"
+
+
+USER = User.USER
+"""As a source of `From`: what the caller wrote. Feedback and a model's task are not."""
+
+
+class From(Condition):
+    """Holds if an argument was not made up: its value stands as a whole word in one of the sources.
+
+    For a list, each item must. A failed call is no source, and nor is a value that a tool only
+    echoed from its arguments. An argument that is null has no value to check, and passes.
+
+    Args:
+        argument: The name of the call's argument.
+        *sources: `USER`, and the tools whose results count.
+
+    Raises:
+        TypeError: No source is given, or one is neither `USER` nor a tool.
+    """
+
+    def __init__(self, argument: str, *sources: User | ToolRef) -> None:
+        if not isinstance(argument, str) or not sources:
+            raise TypeError('From takes an argument\'s name and its sources: From("to", USER)')
+        self.argument, self.from_user = argument, USER in sources
+        self.tools = as_refs([each for each in sources if each is not USER], f"From({argument!r})")
+
+    @property
+    def _sources(self) -> tuple[Any, ...]:
+        return (USER, *self.tools) if self.from_user else self.tools
+
+    def __repr__(self) -> str:
+        return f'From("{self.argument}", {", ".join(map(name_of, self._sources))})'
+
+
+class Approved(Condition):
+    """The type of `APPROVED`."""
+
+    def __repr__(self) -> str:
+        return "APPROVED"
+
+
+APPROVED: Condition = Approved()
+"""Holds if a person has allowed this very call. The run pauses to ask if that is all that lacks."""
+
+
+class Holds(Condition):
+    """A function as a condition. It is needed only to join two, as in `Holds(is_small) | is_vip`.
+
+    Args:
+        function: Its parameters are filled by name, from the rule's facts or the call's arguments,
+            and converted to their types. Its docstring is what the model is told if it is false.
+    """
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self.function = function
+        self.facts: tuple[Fact, ...] = ()
+        """The facts that it reads. They are found as the agent is built."""
+
+    def __repr__(self) -> str:
+        return name_of(self.function)
+
+
+class Not(Condition):
+    def __init__(self, of: Fact | Phase) -> None:
+        self.of = of
+
+    def __repr__(self) -> str:
+        return f"~{self.of!r}"
+
+
+class Joined(Condition):
+    sign = ""
+
+    def __init__(self, *parts: Condition) -> None:
+        flat = (part.parts if isinstance(part, type(self)) else [part] for part in parts)
+        self.parts: tuple[Condition, ...] = tuple(each for some in flat for each in some)
+
+    def __repr__(self) -> str:
+        shown = (f"({each!r})" if isinstance(each, Joined) else repr(each) for each in self.parts)
+        return f" {self.sign} ".join(shown)
+
+
+class Either(Joined):
+    sign = "|"
+
+
+class Both(Joined):
+    sign = "&"
+
+
+def as_condition(given: object) -> Condition:
+    if isinstance(given, Condition):
+        return given
+    if not callable(given):
+        kinds = "a fact, a phase, From(...), APPROVED or a function"
+        raise TypeError(f"a condition is {kinds}, not {given!r}")
+    return Holds(given)
+
+
+def leaves(*conditions: Condition) -> Iterator[Condition]:
+    """The conditions that are not made of others. `~fact` is one of them."""
+    for each in conditions:
+        yield from leaves(*each.parts) if isinstance(each, Joined) else [each]
+
+
+def facts_in(*conditions: Condition) -> list[Fact]:
+    plain = (each.of if isinstance(each, Not) else each for each in leaves(*conditions))
+    return list(dict.fromkeys(each for each in plain if isinstance(each, Fact)))
+
+
+def changed(thing: Any, **changes: Any) -> Any:
+    """A copy of a condition or a rule, with other values for these attributes."""
+    twin = copy.copy(thing)
+    vars(twin).update(changes)
+    return twin
+
+
+class Require:
+    """A rule: a call to one of these tools runs only if all the conditions hold.
+
+    Args:
+        tools: A tool or a list of them, as functions or names. "done" stands for any answer.
+        *conditions: Facts, phases, `From`, `APPROVED` and functions.
+
+    Raises:
+        TypeError: There is no tool or no condition, or one is of the wrong kind.
+    """
+
+    def __init__(self, tools: ToolRefs, *conditions: Condition | Callable[..., object]) -> None:
+        self.tools = as_refs(tools, "Require")
+        if not self.tools or not conditions:
+            raise TypeError("Require takes tools and conditions, as in Require(refund, verified)")
+        self.conditions = Both(*map(as_condition, conditions)).parts
+        self.written: Require = self
+        """The rule as the user wrote it. In an agent's own copy, each tool is a name."""
+
+    def __repr__(self) -> str:
+        names = [f'"{DONE}"' if each == DONE else name_of(each) for each in self.written.tools]
+        tools = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
+        return f"Require({tools}, {', '.join(map(repr, self.written.conditions))})"

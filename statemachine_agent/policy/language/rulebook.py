@@ -1,0 +1,262 @@
+"""A policy's rules, checked against an agent's tools and indexed by their names."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from inspect import iscoroutinefunction
+from typing import Any, NamedTuple
+
+from statemachine_agent import ToolCall
+from statemachine_agent.core.judging import Touch
+from statemachine_agent.core.settings import choices
+
+from .conditions import (
+    DONE,
+    Approved,
+    Condition,
+    Fact,
+    From,
+    Holds,
+    Joined,
+    Not,
+    Phase,
+    Require,
+    changed,
+    facts_in,
+    leaves,
+)
+from .functions import Predicate, ResultCheck
+from .phase_machine import PhaseMachine
+from .toolbox import IN_DOUBT, Toolbox
+
+_PHASE = ("phase",)
+
+
+class _ToolTouch(NamedTuple):
+    """A `Touch` of every call to one tool, before the call's key is known."""
+
+    thing: Hashable
+    way: str | None
+    keyed_by: Fact | None = None
+    """The fact whose `per` names the argument that is the key."""
+
+
+class Rulebook:
+    """Holds copies of the rules and facts in which each tool is given by its name in the agent.
+
+    Raises `TypeError` or `ValueError` for a mistake, and names the rule that has it.
+    """
+
+    def __init__(
+        self,
+        rules: Iterable[Require],
+        toolbox: Toolbox,
+        phases: PhaseMachine | None,
+        enforces_phases: bool = False,
+    ) -> None:
+        self.toolbox, self.phases, self.enforces_phases = toolbox, phases, enforces_phases
+        self.facts: dict[str, Fact] = {}
+        self.predicates: dict[Holds, Predicate] = {}
+        self.result_checks: dict[Fact, ResultCheck] = {}
+        self.rules = [self._bound_rule(each) for each in rules]
+        self.rules_on = _by_tool(self.rules, lambda rule: rule.tools)
+        self.set_by = _by_tool(self.facts.values(), lambda fact: fact.after)
+        self.ended_by = _by_tool(self.facts.values(), lambda fact: fact.until)
+        every = list(leaves(*(each for rule in self.rules for each in rule.conditions)))
+        self.sources = {name for each in every if isinstance(each, From) for name in each.tools}
+        self.reads_user = any(isinstance(each, From) and each.from_user for each in every)
+        self.with_functions = {
+            name
+            for rule in self.rules
+            if any(isinstance(each, Holds) for each in leaves(*rule.conditions))
+            for name in rule.tools
+        }
+        """The tools whose rules call a function of the user's."""
+        self.beneath: dict[str, set[str]] = {}
+        """For each sub-agent that is a tool, all the tools that it can call."""
+        self.of_states: set[str] = set()
+        """The tools of the agents that custom states run."""
+        self.left_off: dict[str, tuple[Any, Any, Any]] = {}
+        """For each unfinished run, by its id: a weak reference to its path, what its judge knew as
+        it closed, and the messages that it had read.
+
+        So a run that is stepped does not have its whole history read again for every step. An
+        entry is taken by one judge only, and goes when its run or this rulebook does.
+        """
+        self._touches: dict[tuple[str, bool], list[_ToolTouch]] = {}
+
+    def _bound_rule(self, rule: Require) -> Require:
+        if not isinstance(rule, Require):
+            raise TypeError(f"a rule is a Require(...), not {rule!r}")
+        try:
+            tools = self.toolbox.names(each for each in rule.tools if each != DONE)
+            tools += (DONE,) if DONE in rule.tools else ()
+            facts = {each.name: self._bound_fact(each) for each in facts_in(*rule.conditions)}
+            conditions = tuple(self._bound(each, tools, facts) for each in rule.conditions)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{rule!r}: {error}") from None
+        bound: Require = changed(rule, tools=tools, conditions=conditions)
+        return bound
+
+    def _bound_fact(self, fact: Fact) -> Fact:
+        names = self.toolbox.real_names
+        bound: Fact = changed(fact, after=names(fact.after), until=names(fact.until))
+        if vars(known := self.facts.setdefault(fact.name, bound)) != vars(bound):
+            raise ValueError(f"two different facts are named {fact.name!r}; rename one")
+        if iscoroutinefunction(fact.key):
+            raise TypeError("key= must be a plain function, and not an async one")
+        if fact.when and known is bound:
+            self.result_checks[bound] = ResultCheck(fact.when, self._has_text_value(bound))
+        return known
+
+    def _bound(self, given: Condition, tools: tuple[str, ...], facts: dict[str, Fact]) -> Any:
+        match given:
+            case Joined(parts=parts):
+                return type(given)(*(self._bound(each, tools, facts) for each in parts))
+            case Not(of=of):
+                return Not(self._bound(of, tools, facts))
+            case Fact(name=name, per=per):
+                if per:
+                    self._check_argument(tools, per, f"is the key of {name}")
+                return facts[name]
+            case Phase(name=name):
+                if self.phases is None:
+                    raise ValueError(f"it names the phase {name!r}, and the agent has no Phases")
+                if name not in self.phases.phases:
+                    raise ValueError(
+                        f"no phase is named {name!r}; {choices(name, self.phases.phases)}"
+                    )
+            case From(argument=argument):
+                self._check_argument(tools, argument, "From reads")
+                return changed(given, tools=self.toolbox.names(given.tools))
+            case Holds():
+                return self._bound_function(given, tools, facts)
+            case Approved() if DONE in tools:
+                raise ValueError("an answer cannot wait for APPROVED; require it of a tool instead")
+        return given
+
+    def _bound_function(
+        self, given: Holds, tools: tuple[str, ...], facts: dict[str, Fact]
+    ) -> Holds:
+        if self.toolbox.has_function(given.function):
+            raise TypeError(
+                f"{given} is a tool, and a condition is run; put several tools in a list, or "
+                f"require Fact(name, after={given})"
+            )
+        texts = {name for name, fact in facts.items() if self._has_text_value(fact)}
+        predicate = Predicate(given.function, texts)
+        # A parameter that has a default and matches nothing is taken for a setting, as in
+        # `is_small(euros, limit=100)`. But if no parameter matches anything, that is a mistake.
+        gets_input = predicate.takes_more or any(
+            name in facts or self._is_argument(tools, name) for name in predicate.parameters
+        )
+        for name, converter in predicate.parameters.items():
+            if name not in facts and (converter.is_required or not gets_input):
+                reads = f"{given} takes, and the rule has no fact of that name"
+                self._check_argument(tools, name, reads)
+        read = tuple(facts[name] for name in predicate.parameters if name in facts)
+        bound: Holds = changed(given, facts=read)
+        self.predicates[bound] = predicate
+        return bound
+
+    def _has_text_value(self, fact: Fact) -> bool:
+        return any(map(self.toolbox.returns_text, fact.after))
+
+    def _is_argument(self, tools: Iterable[str], argument: str) -> bool:
+        for name in tools:
+            with suppress(ValueError):
+                self._check_argument([name], argument, "")
+                return True
+        return False
+
+    def _check_argument(self, tools: Iterable[str], argument: str, needed_by: str) -> None:
+        for name in tools:
+            if name != DONE:
+                self.toolbox.check_argument(name, argument, needed_by)
+            elif argument != "answer":
+                raise ValueError(
+                    f"an answer has only 'answer', not {argument!r}, which {needed_by}"
+                )
+
+    def key(self, fact: Fact, value: Any) -> Hashable:
+        """The key that this value of the `per` argument stands for; or None, if it is not known."""
+        try:
+            is_known = value is not None and value is not IN_DOUBT
+            return _frozen(fact.key(value) if fact.key else value) if is_known else None
+        except Exception:
+            return None
+
+    def touches(self, call: ToolCall, is_own: bool) -> list[Touch]:
+        """What the call reads and changes. Calls whose touches clash go one at a time."""
+        arguments = self.toolbox.arguments(call)
+        return [
+            Touch(
+                thing, None if fact is None else self.key(fact, arguments.get(fact.per or "")), way
+            )
+            for thing, way, fact in self._touches_of_tool(call.name, is_own)
+        ]
+
+    def touches_anything(self, tool: str, is_own: bool) -> bool:
+        return bool(self._touches_of_tool(tool, is_own))
+
+    def _touches_of_tool(self, tool: str, is_own: bool) -> list[_ToolTouch]:
+        """A call to a sub-agent also touches what the sub-agent's tools do."""
+        if (touches := self._touches.get((tool, is_own))) is None:
+            below = [t for name in self.beneath.get(tool, ()) for t in self._direct(name, False)]
+            # The keys that a sub-agent will use are not known yet. Those calls wait as they come.
+            touches = [
+                *self._direct(tool, is_own),
+                *(each for each in below if each.keyed_by is None),
+            ]
+            if tool in self.toolbox.by_name:
+                self._touches[tool, is_own] = touches
+        return touches
+
+    def _direct(self, tool: str, is_own: bool) -> Iterator[_ToolTouch]:
+        def of_fact(fact: Fact, way: str | None) -> _ToolTouch:
+            return _ToolTouch(fact.name, way, fact if fact.per else None)
+
+        rules = self.rules_on.get(tool, ()) if is_own or tool != DONE else ()
+        for leaf in leaves(*(each for rule in rules for each in rule.conditions)):
+            match leaf.of if isinstance(leaf, Not) else leaf:
+                case Fact() as fact:
+                    yield of_fact(fact, "reads")
+                case Phase():
+                    yield _ToolTouch(_PHASE, "reads")
+                case From(tools=sources):
+                    yield from (_ToolTouch(("results", each), "reads") for each in sources)
+        for fact in self.set_by.get(tool, ()):
+            # Two calls may set a fact side by side, unless it matters which result is the newest.
+            has_value = fact.when or any(fact in each.facts for each in self.predicates)
+            yield of_fact(fact, None if has_value else "sets")
+        yield from (of_fact(fact, "ends") for fact in self.ended_by.get(tool, ()))
+        if tool in self.sources:
+            yield _ToolTouch(("results", tool), "adds")
+        if is_own and self.phases and tool in self.phases.movers:
+            yield _ToolTouch(_PHASE, None)
+        elif self.enforces_phases and tool != DONE:
+            # A sub-agent's call counts too: if it times out and runs on, the phase must not move.
+            yield _ToolTouch(_PHASE, "reads")
+
+
+def _by_tool(
+    things: Iterable[Any], tools_of: Callable[[Any], Iterable[str]]
+) -> dict[str, list[Any]]:
+    index = defaultdict(list)
+    for thing in things:
+        for name in tools_of(thing):
+            index[name].append(thing)
+    return dict(index)
+
+
+def _frozen(value: Any) -> Hashable:
+    """A JSON value as a key. 1 and 1.0 are one key, since a tool gets the same number for both."""
+    if isinstance(value, dict):
+        return frozenset((name, _frozen(each)) for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    hash(value)
+    return (bool, value) if isinstance(value, bool) else value

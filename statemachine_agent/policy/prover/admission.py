@@ -1,0 +1,152 @@
+"""When the policies, the phases and any `Approval` let a call run, as partial states."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import Any, NamedTuple
+
+from ..language.conditions import Both, Condition, Either, Fact, From, Holds, Not, Phase, changed
+from .abstraction import OTHER, UNKNOWN, Abstraction, Choice, Path, Place
+from .approvals import is_always_approved
+from .search import MOST_STATES, TooLarge
+
+_APPROVED = ("approved",)
+
+
+class Option(NamedTuple):
+    """One way for conditions to hold: a partial state, and what must be true of the call itself."""
+
+    state: int
+    true: frozenset[Any] = frozenset()
+
+
+class Admission:
+    def __init__(self, model: Abstraction) -> None:
+        self._model = model
+
+    def guards(
+        self, place: Place, choice: Choice, kept: Callable[[Any], bool] = lambda _: False
+    ) -> list[Option]:
+        """The ways in which the call can be admitted. `kept` picks what to record of the call."""
+        can_ask = all(branch.pauses or not branch.is_tool for branch in place.path)
+        needs = [[Option(self._inside_its_sub_agents(place) | self._not_held_up(place))]]
+        if place.tool and is_always_approved(place.program, place.name):
+            needs.append([Option(0, frozenset([_APPROVED]))])
+        for holder, book in self._model.books_over(place):
+            for rule in book.rules_on.get(place.name, ()):
+                needs += [self._options(each, holder, choice) for each in rule.conditions]
+            if (
+                book.enforces_phases
+                and book.phases
+                and self._model.is_watched_own(place, holder, choice)
+            ):
+                offering = (p for p in book.phases.phases if book.phases.offers(p, place.name))
+                needs.append([Option(self._model.in_phase(holder, *offering))])
+        possible = ([o for o in each if can_ask or _APPROVED not in o.true] for each in needs)
+        return self._all(
+            [Option(o.state, frozenset(filter(kept, o.true))) for o in each] for each in possible
+        )
+
+    def _inside_its_sub_agents(self, place: Place) -> int:
+        above = (place.path[: depth + 1] for depth, each in enumerate(place.path) if each.is_tool)
+        return sum(self._model.at_work(each).among(1) for each in above)
+
+    def _not_held_up(self, place: Place) -> int:
+        """The top agent's call waits for each of its calls that it certainly clashes with."""
+        model = self._model
+        under_way = [(b.name, model.at_work((b,))) for b in place.program.branches if b.is_tool]
+        under_way += [
+            (each.name, model.running(each)) for each in model.seen_midway if not each.path
+        ]
+        return sum(
+            variable.among(0)
+            for name, variable in (() if place.path else under_way)
+            if place.tool is None or model.clash(name, place.name)
+        )
+
+    def _options(self, condition: Condition, holder: Path, choice: Choice) -> list[Option]:
+        """The ways in which a condition can hold."""
+        match condition:
+            case Either(parts=parts):
+                return [option for each in parts for option in self._options(each, holder, choice)]
+            case Both(parts=parts):
+                return self._all(self._options(each, holder, choice) for each in parts)
+            case (Fact() as fact) | Not(of=Fact() as fact):
+                which, wanted = self._model.which(holder, fact, choice), fact is condition
+                if which == OTHER:
+                    return [Option(self._model.ever(holder, fact).among(1) if wanted else 0)]
+                return (
+                    []
+                    if which == UNKNOWN
+                    else [Option(self._model.truth(holder, fact).among(wanted))]
+                )
+            case (Phase() as phase) | Not(of=Phase() as phase):
+                if choice.get(("run", holder)) == OTHER:
+                    return [Option(0)]
+                names = (
+                    n
+                    for n in self._model.machines[holder].phases
+                    if (n == phase.name) == (phase is condition)
+                )
+                return [Option(self._model.in_phase(holder, *names))]
+        own = [Option(0, frozenset([self.question(condition, holder)]))]
+        read = condition.facts if isinstance(condition, Holds) else ()
+        return self._all([own, *(self._options(fact, holder, choice) for fact in read)])
+
+    def question(self, condition: Condition, holder: Path) -> Any:
+        """A name for a function, a `From` or `APPROVED`, which is the same wherever it is asked."""
+        if isinstance(condition, Holds):
+            # What ends a fact decides whether it has a value, and not what that value is.
+            values = ((f.name, changed(f, until=())) for f in condition.facts)
+            facts = frozenset((name, self._model.name_of(holder, f)) for name, f in values)
+            return "function", self._model.identify(condition.function), facts
+        if isinstance(condition, From):
+            return (
+                "from",
+                condition.argument,
+                frozenset([*condition.tools, *[None] * condition.from_user]),
+            )
+        return _APPROVED
+
+    def _all(self, needs: Iterable[list[Option]]) -> list[Option]:
+        options = [Option(0)]
+        for need in needs:
+            by_call: dict[frozenset[Any], list[int]] = {}
+            for one, other in product(options, need):
+                by_call.setdefault(one.true | other.true, []).append(one.state | other.state)
+            options = [
+                Option(s, true)
+                for true, each in by_call.items()
+                for s in self._model.space.simplified(each)
+            ]
+            if len(options) > MOST_STATES:
+                raise TooLarge
+        return options
+
+    def failing(self, condition: Condition, choice: Choice, true: frozenset[Any]) -> list[int]:
+        """The states in which a condition may fail, for a call of which `true` holds."""
+        match condition:
+            case Both(parts=parts):
+                return [state for each in parts for state in self.failing(each, choice, true)]
+            case Either(parts=parts):
+                each_fails = ([*map(Option, self.failing(each, choice, true))] for each in parts)
+                return [option.state for option in self._all(each_fails)]
+            case Fact() | Phase() | Not():
+                holding = self._options(condition, (), choice)
+                return (
+                    [self._model.space.opposite(each.state) for each in holding if each.state]
+                    if holding
+                    else [0]
+                )
+        asked = self.question(condition, ())
+        if not any(_implies(each, asked) for each in true):
+            return [0]
+        read = condition.facts if isinstance(condition, Holds) else ()
+        return [state for fact in read for state in self.failing(fact, choice, true)]
+
+
+def _implies(known: Any, asked: Any) -> bool:
+    """A value that is from some sources is also from any more of them."""
+    is_wider = known[:2] == asked[:2] and known[0] == "from" and known[2] <= asked[2]
+    return bool(is_wider or known == asked)

@@ -1,0 +1,107 @@
+"""Proves that no run of an agent can break a rule, or finds a shortest run that may."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from statemachine_agent import Agent, Log
+from statemachine_agent.core.machine.program import Program
+
+from ..language.conditions import DONE, Condition, Fact, Holds, Require, facts_in, leaves
+from ..language.holder import rulebook_for
+from ..language.wording import label
+from .abstraction import OTHER, Abstraction, Place
+from .admission import Admission
+from .counterexample import told, who
+from .effects import actions_of
+from .search import MOST_STATES, TooLarge
+
+
+def _as_log(names: Iterable[str]) -> Log[str]:
+    return Log(names)
+
+
+@attrs.frozen(repr=False)
+class Proof:
+    """What `prove` found. It is true only if the rule is proved, and its `repr` tells why not."""
+
+    is_proved: bool
+    """Whether no run can break the rule."""
+    calls: Log[str] = attrs.field(converter=_as_log)
+    """The tools of a shortest run that may break it, in order. It equals a list of those names.
+
+    It is empty if the rule is proved, or if the search gave up.
+    """
+    story: str
+    """The outcome in words."""
+
+    def __bool__(self) -> bool:
+        return self.is_proved
+
+    def __repr__(self) -> str:
+        return self.story
+
+
+def prove(agent: Agent, rule: Require) -> Proof:
+    """Find out whether any run of an agent can break a rule, whatever its model and tools do.
+
+    The rule need not be one of the agent's. It may follow from a chain of facts, from phases, or
+    from an `Approval`. No model, tool or function of yours is called. So a function or a `From` is
+    taken to be true or false at will, and a counterexample may need a verdict that it never gives.
+
+    Args:
+        agent: The agent, with its policies, phases and sub-agents.
+        rule: What must hold of every call to some tools, or of every answer.
+
+    Returns:
+        The proof, or a shortest counterexample. Past 3,000 states it gives up, and is false.
+
+    Raises:
+        TypeError, ValueError: The rule has a mistake, such as a tool that the agent lacks.
+    """
+    if not isinstance(agent, Agent):
+        raise TypeError(f"prove takes an Agent and a Require(...), and was given {agent!r} first")
+    return prove_bound(agent.program, rulebook_for([rule], agent.program).rules[0])
+
+
+def prove_bound(
+    program: Program, rule: Require, identify: Callable[[Any], Hashable] = lambda f: f
+) -> Proof:
+    """`prove`, for a rule in which each tool is a name."""
+    try:
+        model = Abstraction(program, _facts_of(rule), identify)
+        way = model.space.shortest(_breaches(model, rule), actions_of(model))
+    except TooLarge:
+        return Proof(
+            False, [], f"Not proved: {rule!r}. The search gave up after {MOST_STATES:,} states."
+        )
+    if way is None:
+        return Proof(True, [], f"Proved: {rule!r}")
+    *events, (place, condition) = way
+    last = "the run answers" if place.tool is None else f"{who(place)} runs"
+    clauses = [*told(events), f"{last}, and this may not hold: {label(condition)}"]
+    story = " ".join(f"({number}) {each}." for number, each in enumerate(clauses, 1))
+    calls = [*(each.place.name for each in events if each.is_a_call), place.name]
+    return Proof(False, calls, f"A run may break {rule!r}: {story}")
+
+
+def _facts_of(rule: Require) -> list[Fact]:
+    functions = (each for each in leaves(*rule.conditions) if isinstance(each, Holds))
+    return facts_in(*rule.conditions, *(fact for each in functions for fact in each.facts))
+
+
+def _breaches(model: Abstraction, rule: Require) -> Iterator[tuple[int, tuple[Place, Condition]]]:
+    """Each partial state in which a call is admitted though a condition of the rule fails."""
+    admission = Admission(model)
+    asked = {admission.question(each, ())[:2] for each in leaves(*rule.conditions)}
+    for place in (*model.places, *[model.answer] * (DONE in rule.tools)):
+        for choice in model.choices(place, _facts_of(rule)) if place.name in rule.tools else ():
+            if OTHER in choice.values():
+                continue  # The call that breaks the rule is the one whose keys are watched.
+            for admitted in admission.guards(place, choice, lambda question: question[:2] in asked):
+                for condition in rule.conditions:
+                    for state in admission.failing(condition, choice, admitted.true):
+                        yield admitted.state | state, (place, condition)

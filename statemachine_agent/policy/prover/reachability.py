@@ -1,0 +1,53 @@
+"""What `check` says of a policy and of phases: what can never happen, and where a run is stuck."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from statemachine_agent.core.machine.program import Program
+
+from .abstraction import OTHER, Abstraction, Place
+from .admission import Admission
+from .counterexample import told, who
+from .effects import STILL_RUNS, actions_of
+from .search import Action, TooLarge
+
+
+def review(program: Program) -> tuple[list[str], list[str]]:
+    """The findings, and a note for each search that was too large."""
+    findings: list[str] = []
+    notes: list[str] = []
+    try:
+        model = Abstraction(program)
+        actions = [each for each in actions_of(model) if each.about.status != STILL_RUNS]
+    except TooLarge:
+        return [], ["the rules are too large to search for tools that can never run"]
+    goals = [(f"tool {who(place)}", _admitting(model, place)) for place in model.places]
+    if phases := model.machines.get(()):
+        goals += [(f"phase {name}", iter([model.in_phase((), name)])) for name in phases.phases]
+    for what, states in goals:
+        try:
+            if model.space.shortest(((each, None) for each in states), actions) is None:
+                findings.append(f"unreachable {what}: no run can get to it")
+        except TooLarge:
+            notes.append(f"the search for a run that gets to the {what} is too large")
+    try:
+        findings += _stuck(model, actions)
+    except TooLarge:
+        notes.append("the search for a state from which a run cannot finish is too large")
+    return findings, notes
+
+
+def _admitting(model: Abstraction, place: Place) -> Iterator[int]:
+    for choice in model.choices(place):
+        if OTHER not in choice.values():
+            yield from (option.state for option in Admission(model).guards(place, choice))
+
+
+def _stuck(model: Abstraction, actions: list[Action]) -> list[str]:
+    stuck = model.space.never_reaching(_admitting(model, model.answer), actions)
+    if (way := model.space.shortest(((each, None) for each in stuck), actions)) is None:
+        return []
+    if events := way[:-1]:
+        return [f"dead end: a run can no longer finish once {', and then '.join(told(events))}"]
+    return ["dead end: no run can finish, since no answer can meet its rules"]

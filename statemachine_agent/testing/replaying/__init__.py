@@ -1,0 +1,1 @@
+"""`replay`, which plays a saved run back under an agent's present stack."""

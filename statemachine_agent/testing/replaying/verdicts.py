@@ -1,0 +1,46 @@
+"""Finds the first call of a saved run on which an agent's present rules decide otherwise."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from statemachine_agent import Agent, Run
+from statemachine_agent.core.judging import STILL_RUNNING
+from statemachine_agent.policy.auditing.rejudging import Rejudged, Rejudging, was_approved
+
+
+class OtherVerdict(NamedTuple):
+    turn: int
+    difference: str
+
+
+def first_other_verdict(agent: Agent, saved: Run, deps: Any) -> OtherVerdict | None:
+    """It covers the calls of sub-agents too, in the order in which they really ran."""
+    for each in Rejudging(deps, counts_approvals=False).of_tree(agent.program, saved):
+        if each.position > saved.goal_index and (difference := _difference(each)):
+            so_far = saved.messages[saved.goal_index : each.position]
+            return OtherVerdict(sum(m.role == "assistant" for m in so_far), difference)
+    return None
+
+
+def _difference(judged: Rejudged) -> str | None:
+    end, finding = judged.end, judged.finding
+    name, refused_by, asked_by = end.call.name, end.judged.refused_by, end.judged.asked_by
+    if refused_by == STILL_RUNNING or (end.status == "not_run" and not (refused_by or asked_by)):
+        return None  # No rule had a say.
+    if refused_by:
+        # Where nobody could be asked, a rule that asks has refused.
+        told = end.result.content if end.result else ""
+        if end.status != "not_run" or (finding and (not finding.asks or finding.reason in told)):
+            return None
+        now = "would wait for approval" if finding else "would run"
+        return f"{name} {now}, and in the saved run it was refused by {refused_by}"
+    if finding is None:
+        is_edited = end.decision is not None and end.decision.verdict == "edited"
+        is_unasked = asked_by and not is_edited
+        return f"{name} would run unasked, and in the saved run it waited" if is_unasked else None
+    if not finding.asks:
+        return f"{name} is refused by {finding.rule}, and in the saved run it was not"
+    if not (asked_by or was_approved(end)):
+        return f"{name} waits for approval under {finding.rule}, and in the saved run it did not"
+    return None
