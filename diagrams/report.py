@@ -13,7 +13,7 @@ from statemachine_agent import Agent, Run, check
 from statemachine_agent.core.machine.outlining import outline_of
 from statemachine_agent.core.printable import printable
 from statemachine_agent.core.values.outline import Outline
-from statemachine_agent.core.values.phrases import counted, duration, outcome
+from statemachine_agent.phrases import counted, duration, outcome
 
 from .cards import first_phase
 from .chart import Chart

@@ -10,8 +10,8 @@ import attrs
 from statemachine_agent import Run
 from statemachine_agent.core.printable import one_line
 from statemachine_agent.core.values.path import Hop
-from statemachine_agent.core.values.phrases import counted, duration, outcome
 from statemachine_agent.core.values.run import RESTING
+from statemachine_agent.phrases import counted, duration, outcome
 
 from .cards import panels
 from .chart import Arrow, Chart, Kind, chart_from

@@ -14,7 +14,7 @@ from statemachine_agent.core.printable import one_line, printable
 from statemachine_agent.core.values.call import attempts_of, call_of
 from statemachine_agent.core.values.history import walk
 from statemachine_agent.core.values.pending import with_pending_ids
-from statemachine_agent.core.values.phrases import (
+from statemachine_agent.phrases import (
     call_in_full,
     counted,
     decision_in_words,

@@ -6,8 +6,8 @@ import attrs
 
 from statemachine_agent import Run
 from statemachine_agent.core.values.path import Attempt
-from statemachine_agent.core.values.phrases import counted
 from statemachine_agent.models.prices import list_price
+from statemachine_agent.phrases import counted
 
 
 @attrs.define

@@ -1,5 +1,6 @@
 """Run a tool-using language model as an explicit state machine."""
 
+from .checking import CheckResult, check
 from .core.agent import Agent, RunOptions
 from .core.concurrency.clock import Clock
 from .core.functions.context import Context
@@ -7,7 +8,6 @@ from .core.functions.registry import ToolRegistry
 from .core.functions.tool import Tool, tool
 from .core.limits.bounds import Bound
 from .core.limits.estimate import estimate_tokens
-from .core.machine.check import CheckResult, check
 from .core.machine.custom import Machine
 from .core.middleware import Middleware, Next, NextModel, NextTool, Step
 from .core.values.call import Slot

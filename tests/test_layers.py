@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+from collections import Counter
 from pathlib import Path
 
 import grimp
@@ -49,3 +50,11 @@ def test_the_core_imports_nothing_but_agent_for_annotations_alone():
         assert [[n.name for n in each.names] for each in froms if each.module == "agent"] == [
             ["Agent"]
         ]
+
+
+def test_no_two_classes_or_functions_of_the_core_and_the_policy_share_a_name():
+    package = Path(importlib.util.find_spec(PACKAGE).origin).parent
+    files = [file for folder in ("core", "policy") for file in (package / folder).rglob("*.py")]
+    definitions = (each for file in files for each in ast.parse(file.read_text()).body)
+    names = Counter(each.name.lstrip("_") for each in definitions if hasattr(each, "name"))
+    assert {name for name, count in names.items() if count > 1} == {"tool"}  # It has overloads.

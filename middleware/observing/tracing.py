@@ -9,7 +9,7 @@ from copy import copy
 from typing import Any
 
 from statemachine_agent import Event, Message, Middleware, NextTool, Step, ToolCall
-from statemachine_agent.core.extras import import_extra
+from statemachine_agent.extras import import_extra
 
 from .spans import Spans
 

@@ -11,8 +11,8 @@ from typing import Any
 import attrs
 
 from statemachine_agent import Agent, Middleware, Model
-from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.settings import choices
+from statemachine_agent.extras import import_extra
 from statemachine_agent.middleware import (
     Approval,
     DoneTool,

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from statemachine_agent import Agent
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import call_in_full, counted
+from statemachine_agent.phrases import call_in_full, counted
 
 from . import flags as f
 from .exits import Exit, Failure, failing_with

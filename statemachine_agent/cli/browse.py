@@ -13,15 +13,15 @@ from typer import Option
 
 from statemachine_agent import Decision, Message, Run, Story
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import (
+from statemachine_agent.diagrams import NoRenderer, export
+from statemachine_agent.diagrams.files import suffix_of, write
+from statemachine_agent.diagrams.traffic import path_alone
+from statemachine_agent.phrases import (
     call_in_full,
     decision_in_words,
     outcome,
     result_title,
 )
-from statemachine_agent.diagrams import NoRenderer, export
-from statemachine_agent.diagrams.files import suffix_of, write
-from statemachine_agent.diagrams.traffic import path_alone
 from statemachine_agent.stores.address import open_store
 
 from . import flags as f

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from statemachine_agent.core.values.phrases import counted
+from statemachine_agent.phrases import counted
 from statemachine_agent.stores import Conversation
 from statemachine_agent.stores.address import open_store
 

@@ -10,7 +10,7 @@ import attrs
 
 from statemachine_agent import Agent, Event, Run, last_run
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import call_in_full
+from statemachine_agent.phrases import call_in_full
 from statemachine_agent.stores import Save, Store
 
 from .exits import Exit

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from statemachine_agent import Tool
-from statemachine_agent.core.extras import import_extra
-from statemachine_agent.core.functions.names import portable_name
+from statemachine_agent.core.functions.tool import portable_name
+from statemachine_agent.extras import import_extra
 from statemachine_agent.tools import MCPServer
 
 from .exits import Failure

@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from statemachine_agent import Run, testing
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import counted
+from statemachine_agent.phrases import counted
 from statemachine_agent.stores.address import open_store
 
 from . import flags as f

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import counted, duration
 from statemachine_agent.diagrams import NoRenderer
 from statemachine_agent.diagrams.chart import Chart, chart_from
 from statemachine_agent.diagrams.files import require_renderer, write
 from statemachine_agent.diagrams.traffic import with_traffic
+from statemachine_agent.phrases import counted, duration
 from statemachine_agent.stores.address import open_store
 
 from . import flags as f

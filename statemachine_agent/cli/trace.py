@@ -22,7 +22,7 @@ from statemachine_agent import (
     UserMessage,
 )
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.core.values.phrases import decision_in_words, outcome
+from statemachine_agent.phrases import decision_in_words, outcome
 
 from .terminal import say
 

@@ -21,7 +21,6 @@ from .functions.sub_agent import SubAgent
 from .functions.tool import Tool
 from .limits.bounds import Bound
 from .limits.deadline import StopSignal
-from .machine import check as check_module
 from .machine import custom as custom_module
 from .machine.custom import Machine
 from .machine.declarations import as_stack
@@ -383,7 +382,7 @@ class Agent:
         agent = self
         if parent:
             above = parent.agent.program
-            agent = above.handing_down(self, call is not None and above.pauses_for(call.name))
+            agent = above.as_sub_agent(self, call is not None and above.pauses_for(call.name))
         return Scope(agent, run, deps, observers, stop, parent, call)
 
     def _run_to_advance(self, goal: Goal, history: Iterable[Message]) -> Run:
@@ -399,7 +398,7 @@ class Agent:
             )
         if run.state not in self.program.table.names:
             raise ValueError(f"run {run.id} is in state {run.state!r}, which this agent lacks")
-        return self.program.entered(run)
+        return self.program.ready_to_go_on(run)
 
 
 def _for_sync_code(options: RunOptions) -> RunOptions:
@@ -411,7 +410,7 @@ def _for_sync_code(options: RunOptions) -> RunOptions:
 # The layers below annotate with `Agent`, which they cannot import. They are given the name here, so
 # that `help()` and `typing.get_type_hints` can resolve it. An attrs `__init__` has its own globals.
 for _namespace in (
-    *map(vars, (event_module, middleware_module, check_module, custom_module)),
+    *map(vars, (event_module, middleware_module, custom_module)),
     *(vars(kind)["__init__"].__globals__ for kind in (Event, *Event.__subclasses__())),
 ):
     _namespace["Agent"] = Agent

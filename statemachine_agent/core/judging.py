@@ -32,6 +32,53 @@ class Touch(NamedTuple):
     """Such as "reads". None clashes with every way, and with itself."""
 
 
+_EVERY_KEY = object()
+
+
+class Touched:
+    """The touches of some calls, each with the number of its wave. A lookup takes constant time."""
+
+    def __init__(self) -> None:
+        self._highest: dict[Hashable, dict[str | None, dict[Hashable, int]]] = {}
+
+    def add(self, touches: Iterable[Touch], number: int = 1) -> None:
+        for thing, key, way in touches:
+            by_key = self._highest.setdefault(thing, {}).setdefault(way, {})
+            for each in (key, _EVERY_KEY):
+                by_key[each] = max(number, by_key.get(each, 0))
+
+    def clash(self, touches: Iterable[Touch]) -> int:
+        """The highest number of a call that these clash with; or 0, if they clash with none."""
+        highest = 0
+        for thing, key, way in touches:
+            for other_way, by_key in self._highest.get(thing, {}).items():
+                if way is None or way != other_way:
+                    keys = [_EVERY_KEY] if key is None else [key, None]
+                    highest = max(highest, *(by_key.get(each, 0) for each in keys))
+        return highest
+
+
+def clashes(touches: Iterable[Touch], others: Iterable[Touch]) -> bool:
+    touched = Touched()
+    touched.add(others)
+    return bool(touched.clash(touches))
+
+
+def waves(calls: Iterable[list[Touch]]) -> list[list[int]]:
+    """The indexes of the calls, in groups that may run together, one group after the other.
+
+    Each call is in the first group that comes after all the earlier calls that it clashes with.
+    """
+    touched, groups = Touched(), list[list[int]]()
+    for index, touches in enumerate(calls):
+        after = touched.clash(touches)
+        touched.add(touches, after + 1)
+        if after == len(groups):
+            groups.append([])
+        groups[after].append(index)
+    return groups
+
+
 class Straggler(Struct, eq=False):
     """An attempt of this process that was given up, and whose tool is still running."""
 
@@ -75,14 +122,11 @@ class Refusal(NamedTuple):
 STILL_RUNNING = "an earlier call is still running"
 """The `rule` of a refusal that a straggler has caused."""
 CUT_SHORT = "statemachine_agent.states_cut_short"
-"""The note that says where a crash lost the runs of a custom state's sub-agents.
-
-It lists the number of messages that the history had each time.
-"""
+"""A note: the history's length at each crash that lost the runs of a custom state's agents."""
 
 
 class Judge(Protocol):
-    """Judges for one call to `run` or `step`. It may keep state, and is used on one event loop."""
+    """It serves one call to `run` or `step`. It may keep state, and is used on one event loop."""
 
     def begin(self, run: Run) -> None:
         """Be told of the run that the next transition starts from."""
@@ -107,7 +151,7 @@ class Judge(Protocol):
 
 
 class Judging(Middleware):
-    """A middleware that judges. Each `program` is the `Program` of the agent that it stands in."""
+    """A middleware that judges. Each `program` below is the `Program` of its agent."""
 
     def _judge_for(self, program: Any, top: Run | None) -> Judge:
         """A new judge. For a sub-agent's run, `top` is the run that the caller started."""

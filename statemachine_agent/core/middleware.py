@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec import Struct
 
 from .limits.bounds import Bound, Quantity, lowered
-from .limits.shared import Share
+from .limits.ledger import Share
 from .values.call import Slot
 from .values.event import Event, Observer
 from .values.message import Message, ToolCall
@@ -26,7 +26,7 @@ class Step(Struct, frozen=True, eq=False):
     A step is frozen. To change what the inner layers get, pass `step.using(...)` to `call_next`.
     """
 
-    _scope: _Scope
+    _scope: _Engine
     transition: str
     """The transition's name, which is that of the state that it leaves."""
     run: Run
@@ -249,7 +249,7 @@ class Middleware:
     models: Sequence[Model] = ()
     """Models that it may call instead of the agent's."""
     parts: Sequence[Middleware] = ()
-    """Middleware that come with it, and stand just inside it."""
+    """Other middleware that it brings along. They go into the stack just inside it."""
 
     def validate(self, agent: Agent) -> None:
         """Raise an error if this middleware cannot work with an agent. By default it can.
@@ -353,7 +353,7 @@ class Middleware:
         return self.for_sub_agents()
 
     def for_replay(self, decide: Callable[[ToolCall], bool | str]) -> Middleware | None:
-        """Say what stands for this middleware in a replay, which must not reach the outside.
+        """Choose the middleware that takes this one's place in a replay, which must stay offline.
 
         A replay never calls `observe` or `attend`, whatever this returns.
 
@@ -370,8 +370,9 @@ class Middleware:
 
 
 class SharedBudget(Middleware):
-    """The base of `stores.Quota`. The engine holds it at the centre of each model call, as it does
-    a bound, so it covers every retry, fallback and sub-agent wherever it stands in the stack.
+    """The base of `stores.Quota`. The engine enforces it inside all middleware, as it does a bound.
+
+    So it covers every retry, fallback and sub-agent, wherever it stands in the stack.
     """
 
     def __init__(self, bound: Bound, share_for: Callable[[Step], Awaitable[Share]]) -> None:
@@ -382,7 +383,7 @@ class SharedBudget(Middleware):
         return None
 
 
-class _Scope(Protocol):
+class _Engine(Protocol):
     """What a step asks of the engine. `engine/scope.py` provides it."""
 
     agent: Agent

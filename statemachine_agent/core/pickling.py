@@ -48,10 +48,10 @@ def part_refused(name: str, verb: str, error: Exception) -> str:
 
 
 class Decorated:
-    """Stands in a pickle for a function whose name in its module belongs to its decorator's result.
+    """Lets a decorated function be pickled.
 
-    Pickle finds a function by that name, so it would refuse this one. When the pickle is loaded,
-    the function is taken from the `attribute` of that result instead.
+    Pickle finds a function by its name. But after `@tool def add`, the name `add` is the `Tool`.
+    So the pickle refers to an `attribute` of that object instead, such as `add.function`.
     """
 
     def __init__(self, function: Any, attribute: str) -> None:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from statemachine_agent.core.concurrency.forks import PerProcess
-from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.values.model import ModelError
+from statemachine_agent.extras import import_extra
 
 # Each client is held here until it is closed. Otherwise the garbage collector could finalise its
 # sockets first, and each would give a warning.

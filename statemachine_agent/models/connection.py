@@ -16,8 +16,8 @@ from functools import partial
 from typing import Any
 
 from statemachine_agent.core.limits.meter import current_meter
-from statemachine_agent.core.secrets import without_secrets
 from statemachine_agent.core.values.model import ModelError, Reply, Usage
+from statemachine_agent.secrets import without_secrets
 
 from . import failures
 from .clients import Clients

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from statemachine_agent.core.functions.names import portable_name
+from statemachine_agent.core.functions.tool import portable_name
 from statemachine_agent.core.values.message import Message, ToolCall
 
 EMPTY = "(empty)"

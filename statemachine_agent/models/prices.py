@@ -9,9 +9,9 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from statemachine_agent.core.extras import import_extra
 from statemachine_agent.core.settings import check_amount
 from statemachine_agent.core.values.model import Billing, Model, Usage, billing_of, name_of
+from statemachine_agent.extras import import_extra
 
 _SHORT_WRITE, _LONG_WRITE = 1.25, 2
 """What Anthropic charges for a write to its cache, as a multiple of the input rate."""

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from statemachine_agent.core.concurrency.forks import PerProcess
-from statemachine_agent.core.extras import import_extra
-from statemachine_agent.core.secrets import store_secrets, without_secrets
+from statemachine_agent.extras import import_extra
+from statemachine_agent.secrets import store_secrets, without_secrets
 
 from .errors import StoreError, busy
 from .listing import Head

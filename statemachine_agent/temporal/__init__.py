@@ -1,6 +1,6 @@
 """Run agents on many machines, with Temporal and a shared store (extra `temporal`)."""
 
-from statemachine_agent.core.extras import import_extra
+from statemachine_agent.extras import import_extra
 
 import_extra("temporalio", "temporal")
 

@@ -10,7 +10,7 @@ from statemachine_agent.core.functions.execution import to_text
 from statemachine_agent.core.machine.table import State
 from statemachine_agent.core.settings import choices
 from statemachine_agent.policy.enforce.knowledge import STARTING_PHASE
-from statemachine_agent.policy.language.conditions import Phase, name_of
+from statemachine_agent.policy.language.conditions import Phase, given_name
 from statemachine_agent.policy.language.holder import phases_of
 
 from .copies import standing_for, unobserving
@@ -80,7 +80,7 @@ def begun(
     if phase is not None:
         if agent is None or (machine := phases_of(agent.program)) is None:
             raise ValueError("phase= needs an agent that has Phases")
-        if (name := name_of(phase)) not in machine.phases:
+        if (name := given_name(phase)) not in machine.phases:
             raise ValueError(f"no phase is named {name!r}; {choices(name, machine.phases)}")
         run = run.with_note(STARTING_PHASE, name)
     for each in [after] if isinstance(after, ToolCall) else after:

@@ -22,9 +22,9 @@ from statemachine_agent import (
     ToolCall,
     ToolRegistry,
 )
-from statemachine_agent.core.engine.stand_ins import halt_undeclared
 from statemachine_agent.core.machine.table import LOOP
 from statemachine_agent.policy import Phase
+from statemachine_agent.testing.stand_ins import halt_undeclared
 
 from .arrange import Earlier, Said, arranged, begun, with_selected_tools
 from .scripted import FunctionModel

@@ -14,10 +14,10 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from statemachine_agent import Tool
-from statemachine_agent.core.extras import import_extra
-from statemachine_agent.core.functions.names import portable_name
-from statemachine_agent.core.secrets import without_secrets
+from statemachine_agent.core.functions.tool import portable_name
 from statemachine_agent.core.settings import check_amount, choices
+from statemachine_agent.extras import import_extra
+from statemachine_agent.secrets import without_secrets
 
 from .mcp_content import output_of, without_odd_patterns
 from .mcp_session import Sessions, describe

@@ -1,7 +1,7 @@
 """Web search, through the `ddgs` package."""
 
 from statemachine_agent import tool
-from statemachine_agent.core.extras import import_extra
+from statemachine_agent.extras import import_extra
 
 RESULTS = 5
 

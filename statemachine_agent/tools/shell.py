@@ -11,8 +11,8 @@ from typing import IO
 from statemachine_agent import OutcomeUnknown, ToolError, tool
 from statemachine_agent.core.concurrency.processes import can_kill_groups, process_group
 from statemachine_agent.core.concurrency.threads import in_thread
-from statemachine_agent.core.secrets import environment_without_secrets
 from statemachine_agent.core.settings import check_amount
+from statemachine_agent.secrets import environment_without_secrets
 
 from .files import existing_folder
 from .sandbox import Sandbox

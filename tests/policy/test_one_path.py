@@ -176,14 +176,13 @@ def test_no_order_is_refunded_twice_and_every_attempt_is_on_record():
 
 
 def test_the_trial_takes_every_move_of_the_table(monkeypatch):
-    taken, moved = set(), lifecycle._moved  # noqa: SLF001
+    taken = set()
 
-    def noting(slot, **changes):
-        after = moved(slot, **changes)
-        taken.add((lifecycle.state_of(slot), lifecycle.state_of(after)))
+    def noting(before, after):
+        taken.add((lifecycle.state_of(before), lifecycle.state_of(after)))
         return after
 
-    monkeypatch.setattr(lifecycle, "_moved", noting)
+    monkeypatch.setattr(lifecycle, "_checked", noting)
     for seed in range(150):
         asyncio.run(Trial(seed).run())
     assert lifecycle.MOVES.keys() - taken == set()

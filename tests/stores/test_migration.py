@@ -1,4 +1,4 @@
-"""Stores of format 1, with a paused run in them."""
+"""Stores of formats 1 and 2, with a paused run in them."""
 
 import shutil
 import sqlite3
@@ -17,6 +17,7 @@ from statemachine_agent.testing import ScriptedModel
 
 from ..cast import add, python, results
 from ..test_fixtures import FIXTURES, SAVED, STACK
+from ..trees import office
 from .test_store import ECHO
 
 POSTGRES_1 = """
@@ -30,21 +31,26 @@ POSTGRES_1 = """
 """
 
 
-@pytest.fixture
-def old(where, tmp_path):
-    """A store as format 1 has it, and a function that runs SQL on a connection to it."""
+def sample(where, tmp_path, name, tables):
     if not where.startswith("postgresql"):
-        shutil.copy(FIXTURES / "store-v1.db", where)
+        shutil.copy(FIXTURES / name, where)
         with closing(sqlite3.connect(where, isolation_level=None)) as db:
             yield db.execute
         return
-    sample = shutil.copy(FIXTURES / "store-v1.db", tmp_path)
-    with psycopg.connect(where, autocommit=True) as db, closing(sqlite3.connect(sample)) as rows:
-        db.execute(f"{POSTGRES_1} SET search_path = statemachine_agent")
-        for table, columns in (("fields", 3), ("entries", 4)):
-            insert = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * columns)})"
-            db.cursor().executemany(insert, rows.execute(f"SELECT * FROM {table}").fetchall())
+    copy = shutil.copy(FIXTURES / name, tmp_path)
+    with psycopg.connect(where, autocommit=True) as db, closing(sqlite3.connect(copy)) as file:
+        db.execute(f"{tables} SET search_path = statemachine_agent")
+        for table in ("fields", "entries"):
+            rows = file.execute(f"SELECT * FROM {table}").fetchall()
+            insert = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(rows[0]))})"
+            db.cursor().executemany(insert, rows)
         yield db.execute
+
+
+@pytest.fixture
+def old(where, tmp_path):
+    """A store as format 1 has it, and a function that runs SQL on a connection to it."""
+    yield from sample(where, tmp_path, "store-v1.db", POSTGRES_1)
 
 
 def version(sql, where):
@@ -115,3 +121,30 @@ def test_a_sqlite_store_is_not_migrated_under_a_claim_of_the_first_release(tmp_p
         with pytest.raises(RunBusy, match="an older release is advancing a run"):
             Conversation(path, "bob").run(Agent(ECHO), "Hi.")
     assert Conversation(path, "bob").run(Agent(ECHO), "Hi.").state == "done"
+
+
+POSTGRES_2 = """
+    ALTER TABLE statemachine_agent.fields ADD COLUMN format integer NOT NULL;
+    UPDATE statemachine_agent.format SET version = 2;
+"""
+
+
+@pytest.fixture
+def second(where, tmp_path):
+    """The same for format 2."""
+    yield from sample(where, tmp_path, "store-v2.db", POSTGRES_1 + POSTGRES_2)
+
+
+def test_a_store_of_format_2_is_migrated_by_its_first_write_and_then_refuses_that_release(
+    second, where
+):
+    run, paid = Conversation(where, "ann").last_run(), []
+    write_as_it_does = "INSERT INTO fields SELECT 'record', '{}', 'value', 2"
+    second(write_as_it_does.format("before"))
+    assert version(second, where) == 2
+    ended = office(paid, Save(where), amounts=(500, 6)).run(run.allow("call_0@2"))
+    assert (ended.state, paid, version(second, where)) == ("done", [6], 3)
+    assert open_store(where).load(run.id) == ended
+    assert open_store(where).swap_field("record", "before", "value", "new")
+    with pytest.raises((sqlite3.Error, psycopg.Error), match="upgrade statemachine-agent"):
+        second(write_as_it_does.format("after"))

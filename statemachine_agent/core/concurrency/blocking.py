@@ -22,27 +22,29 @@ T = TypeVar("T")
 
 _loops = PerProcess[list[asyncio.AbstractEventLoop]](list)
 _lock = PerProcess(threading.Lock)
-_thread = threading.local()
+_this_thread = threading.local()
 
 
-def _loop() -> asyncio.AbstractEventLoop:
+def _shared_loop() -> asyncio.AbstractEventLoop:
     """The shared loop to run on, which is started on first use.
 
     Code that is itself on a shared loop would deadlock by waiting for it, so it gets another.
     """
-    level: int = getattr(_thread, "level", 0)
+    level: int = getattr(_this_thread, "level", 0)
     loops = _loops.get()
     with _lock.get():
         while len(loops) <= level:
             loops.append(asyncio.new_event_loop())
             loops[-1].set_default_executor(DaemonExecutor())
             arguments = loops[-1], len(loops)
-            threading.Thread(target=_serve, args=arguments, name="agent-loop", daemon=True).start()
+            threading.Thread(
+                target=_run_forever, args=arguments, name="agent-loop", daemon=True
+            ).start()
         return loops[level]
 
 
-def _serve(loop: asyncio.AbstractEventLoop, level: int) -> None:
-    _thread.level = level
+def _run_forever(loop: asyncio.AbstractEventLoop, level: int) -> None:
+    _this_thread.level = level
     while True:
         # A stray task or callback that exits must not take every later run with it.
         with suppress(KeyboardInterrupt, SystemExit):
@@ -58,7 +60,7 @@ def wait_for(work: Awaitable[T]) -> T:
 
     # Ctrl-C can come once the work has begun but before the call that starts it has returned. So
     # that call is inside the `try`, and the loop itself notes the task that is to be cancelled.
-    loop, started = _loop(), list[asyncio.Task[None]]()
+    loop, started = _shared_loop(), list[asyncio.Task[None]]()
     try:
         loop.call_soon_threadsafe(lambda: started.append(loop.create_task(report())))
         outcome = _take(results)
@@ -66,7 +68,7 @@ def wait_for(work: Awaitable[T]) -> T:
         loop.call_soon_threadsafe(lambda: started and started[0].cancel())
         with suppress(Empty):
             if error := results.get(timeout=1).error:
-                # What the work attached to its cancellation, such as its run, goes with Ctrl-C.
+                # Copy what the work attached to its cancellation, so that `last_run` finds it.
                 vars(interrupt).update(vars(error))
         raise
     return outcome.unwrap()
@@ -81,12 +83,12 @@ def _take(results: SimpleQueue[T]) -> T:
 
 def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
     """Read an async generator from sync code. Leaving the loop early closes it."""
-    home = _loop()
+    home = _shared_loop()
     try:
         while (item := wait_for(anext(items, None))) is not None:
             yield item
     finally:
         # The garbage collector may close this generator at exit, or on the loop's own thread.
         # Waiting would hang in both cases.
-        if not sys.is_finalizing() and _loop() is home:
+        if not sys.is_finalizing() and _shared_loop() is home:
             wait_for(items.aclose())

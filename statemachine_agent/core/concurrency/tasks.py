@@ -15,7 +15,7 @@ T = TypeVar("T")
 _alive: dict[asyncio.Task[Any], Coroutine[Any, Any, Any]] = {}
 
 tracked_work: ContextVar[set[Any] | None] = ContextVar("tracked_work", default=None)
-"""While it is set, it holds each task and each job on a thread from its start to its end."""
+"""If it is set, each new task and each new job on a thread stays in this set until it ends."""
 
 
 class Outcome(Struct, Generic[T], frozen=True):

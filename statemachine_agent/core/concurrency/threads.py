@@ -1,10 +1,11 @@
-"""Runs sync code on reused daemon threads. The standard executor blocks exit on a hung one."""
+"""Runs sync code on reused daemon threads, since the standard executor's can block exit."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +14,6 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from .forks import PerProcess
-from .inbox import inbox_of
 from .tasks import Outcome, tracked_work
 
 T = TypeVar("T")
@@ -93,6 +93,57 @@ def _tracked(job: _Job, tracked: set[Any]) -> _Job:
 _pool = PerProcess(_Pool)
 
 
+_RESULTS_A_ROUND = 16
+_thread = threading.local()
+
+
+class _Deliveries:
+    """Brings results from threads to an event loop, a few in each of the loop's rounds.
+
+    A loop looks at its timers once a round, and a timeout takes several rounds to end a run. If
+    each round had to work through hundreds of results, every run's timeout would be late.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._results: deque[tuple[asyncio.Future[Any], object]] = deque()
+        self._is_scheduled = self._has_blocked = False
+
+    def put(self, future: asyncio.Future[Any], result: object) -> None:
+        """From any thread, have the loop set the result of a future that is not cancelled."""
+        self._results.append((future, result))
+        if not self._is_scheduled:  # If two threads race past this, one delivery finds nothing.
+            self._is_scheduled = True
+            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                self.loop.call_soon_threadsafe(self._deliver)
+
+    def may_block(self) -> bool:
+        """Whether the caller may block the loop for a moment. One caller in each round may."""
+        if self._has_blocked:
+            return False
+        self._has_blocked = True
+        self.loop.call_soon(setattr, self, "_has_blocked", False)
+        return True
+
+    def _deliver(self) -> None:
+        for _ in range(min(len(self._results), _RESULTS_A_ROUND)):
+            future, result = self._results.popleft()
+            if not future.done():
+                future.set_result(result)
+        self._is_scheduled = False
+        if self._results:
+            self._is_scheduled = True
+            self.loop.call_soon(self._deliver)
+
+
+def _deliveries_to(loop: asyncio.AbstractEventLoop) -> _Deliveries:
+    """Those of the loop that is running on this thread."""
+    known: _Deliveries | None = getattr(_thread, "deliveries", None)
+    if known is None or known.loop is not loop:
+        known = _thread.deliveries = _Deliveries(loop)
+    return known
+
+
 def call(function: Callable[..., Any], *arguments: Any) -> Coroutine[Any, Any, Any]:
     """Call a function, sync or async, without blocking the event loop."""
     # Reading the code's flag settles the usual case, at a tenth of `iscoroutinefunction`'s cost.
@@ -113,9 +164,9 @@ def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Ou
     Waking an event loop from a thread costs more than a quick function does. So the caller may
     block for `linger` seconds, and if the function ends by then, the future is done already.
     """
-    inbox = inbox_of(asyncio.get_running_loop())
-    future: asyncio.Future[Outcome[T]] = inbox.loop.create_future()
-    context, lingers = contextvars.copy_context(), bool(linger) and inbox.may_block()
+    deliveries = _deliveries_to(asyncio.get_running_loop())
+    future: asyncio.Future[Outcome[T]] = deliveries.loop.create_future()
+    context, lingers = contextvars.copy_context(), bool(linger) and deliveries.may_block()
     direct: SimpleQueue[Outcome[T]] = SimpleQueue()
     # The function's end races the end of the lingering, and each tries to take this lock. If the
     # thread gets it, the result goes through `direct`. Otherwise it goes through the loop.
@@ -125,7 +176,7 @@ def in_thread(function: Callable[[], T], linger: float = 0) -> asyncio.Future[Ou
         if lingers and race.acquire(blocking=False):
             direct.put(outcome)
         else:
-            inbox.put(future, outcome)
+            deliveries.put(future, outcome)
 
     _pool.get().start((lambda: context.run(function), report))
     if lingers:

@@ -17,7 +17,7 @@ from ..limits.deadline import Overdue
 from ..middleware import Step
 from ..values import call as lifecycle
 from ..values.arguments import decode_arguments
-from ..values.call import UNKNOWN_OUTCOME, Outcome, Slot, attempts_of, call_of, is_same_call
+from ..values.call import UNKNOWN_OUTCOME, AttemptOutcome, Slot, attempts_of, call_of, is_same_call
 from ..values.errors import CallWaits, ContractError, OutcomeUnknown, ToolError
 from ..values.event import CallAdmitted, Refused, ToolCallEnded, ToolCallStarted
 from ..values.message import Message, ToolCall
@@ -117,7 +117,7 @@ async def _attempt(step: Step, call: ToolCall, ticket: Ticket | None) -> Message
         active.record(lifecycle.attempt_began, call, is_repeat, tick)
     is_news = not left_off and (active.is_resuming or not is_repeat)
     index, active.is_resuming = len(active.slot.attempts) - 1, False
-    state: Outcome | Literal["suspended"] = "unknown"
+    state: AttemptOutcome | Literal["suspended"] = "unknown"
     try:
         if scope.judges and is_news and scope.observers.listening:
             scope.observers.post(CallAdmitted, scope.newest, active.slot.call)

@@ -5,65 +5,77 @@ Nothing here awaits, so a cancellation cannot leave a transition half committed.
 
 from __future__ import annotations
 
-from operator import is_
-from typing import Any
+from msgspec import structs
 
-from ..machine.program import STEP_LIMIT, Program
+from ..machine.program import Program
+from ..machine.router import STEP_LIMIT, Route
 from ..values.call import Slot, abandoned, is_same_call, to_message
 from ..values.errors import ContractError
 from ..values.event import RunEnded, ToolCallEnded, Transitioned
 from ..values.log import Log
-from ..values.message import Message
+from ..values.message import Message, ToolCall
 from ..values.path import Checkpoint, Hop
 from ..values.pending import with_sub_runs_halted
 from ..values.run import RESTING, Run
 from ..values.story import FROM_MIDDLEWARE, SubRuns
 from .scope import Scope
 
+_AboutCalls = tuple[tuple[str, ...], tuple[str, ...], tuple[ToolCall, ...]]
+"""A hop's `unrun`, `edited` and `rewritten`."""
+_NO_CALLS: _AboutCalls = (), (), ()
 
-def commit(scope: Scope, run: Run) -> Run:
-    """Move the run that a transition returned to its next state, and return it there."""
+
+def commit(scope: Scope, run: Run) -> tuple[Run, Route]:
+    """Move the run that a transition returned to its next state. Gives it, and the route taken."""
     before, observers, router = scope.committed, scope.observers, scope.program.router
-    dest = router.next_state(run)
-    if halted := _halted_by_a_limit(scope, run, dest):
-        run, dest = halted, router.next_state(halted)
+    route = router.route(run)
+    if halted := _halted_by_a_limit(scope, run, route):
+        run, route = halted, router.route(halted)
 
     if observers.listening:
         observers.post_user_messages(run)
-    if dest == "halted" and not scope.program.may_redact:
+    if run.reason and not scope.program.may_redact:
         run = run.replace(partial_text=scope.model_calls.text_cut_short())
-    run = scope.commit(_moved(scope, run, dest))
+    run = scope.commit(_moved(scope, run, route))
     if observers.listening:
-        observers.post(Transitioned, run, before.state, dest, run.elapsed - before.elapsed)
-        if dest in RESTING:
+        observers.post(Transitioned, run, before.state, run.state, run.elapsed - before.elapsed)
+        if run.state in RESTING:
             observers.post(RunEnded, run)
-    return run
+    return run, route
 
 
-def _halted_by_a_limit(scope: Scope, run: Run, dest: str) -> Run | None:
+def _halted_by_a_limit(scope: Scope, run: Run, route: Route) -> Run | None:
     """The halted run, if a limit closes the edge that the table has picked."""
-    program, watchdog, edge = scope.program, scope.watchdog, (run.state, dest)
-    if edge in program.turn_ends and (due := _halt_after_turn(program, run)):
+    program = scope.program
+    # A saved run may go on under an agent that no longer has the limit which set `due_halt`.
+    if (
+        route.ends_turn
+        and run.reply
+        and (due := run.due_halt)
+        and due[0] in program.last_turn_halts
+    ):
         # The last turn's answer counts only if it got as far as `done`.
-        return run.halt(*due, answer=run.proposal if dest == "done" else None)
-
-    ends_cycle = edge in program.cycle_ends
+        return run.halt(*due, answer=run.proposal if route.dest == "done" else None)
     # An answer that was proposed in time may be judged until the alarm rings. But once the deadline
     # has passed, the run may not go round a cycle again.
-    if halt := watchdog.halt_due(read_clock=run.proposal is None or ends_cycle):
+    if halt := scope.watchdog.halt_due(run.proposal is None or route.ends_cycle):
         return run.halt(halt.reason, halt.detail)
-    if ends_cycle and len(run.path) + 1 >= STEP_LIMIT and (why := _endless(program, run, edge)):
+    if (
+        route.ends_cycle
+        and len(run.path) + 1 >= STEP_LIMIT
+        and (why := _endless(program, run, route))
+    ):
         return run.halt("step_limit", why)
     return None
 
 
-def _endless(program: Program, run: Run, edge: tuple[str, str]) -> str | None:
+def _endless(program: Program, run: Run, route: Route) -> str | None:
     """The last defence against a run that never ends: say why no limit would stop this one."""
     steps, bounds = len(run.path) + 1, program.bounds
-    if missing := program.unlimited_cycle_ends.get(edge):
+    if route.missing_limit:
         return (
             f"The run took {steps} transitions, and nothing limits its loop. "
-            f"Add a limit on {missing}, such as Timeout(600)."
+            f"Add a limit on {route.missing_limit}, such as Timeout(600)."
         )
     # A limit may also stand still, as with a free model or a fake clock. A caller who resumes a
     # paused run too early, again and again, has made no loop.
@@ -82,68 +94,64 @@ def _endless(program: Program, run: Run, edge: tuple[str, str]) -> str | None:
     return f"The last {STEP_LIMIT} transitions used nothing that is limited. {fix}"
 
 
-def _halt_after_turn(program: Program, run: Run) -> tuple[str, str] | None:
-    """The reason and the detail from `Run.halt_after_turn`, once that turn has had its reply."""
-    due = run.due_halt if run.reply else None
-    # A saved run may go on under an agent that no longer has the limit.
-    return due if due and due[0] in program.last_turn_halts else None
-
-
-def _moved(scope: Scope, run: Run, dest: str) -> Run:
+def _moved(scope: Scope, run: Run, route: Route) -> Run:
     """The run in its next state, with the hop on its path."""
-    before, calls, edge = scope.committed, scope.tool_calls, (run.state, dest)
-    if calls.sub_runs:
-        run = calls.with_sub_runs(run)
-    messages, batch = run.messages, run.batch
-    more: dict[str, Any] = {}  # The fields that most hops leave empty.
+    before, dest, messages = scope.committed, route.dest, run.messages
+    if scope.tool_calls.sub_runs:
+        run = scope.tool_calls.with_sub_runs(run)
     if messages is not before.messages:
         messages = _with_authors(messages, len(before.messages))
-    if batch and edge not in scope.program.edges_with_open_calls:
-        results, more = _close_calls(scope, run)
+    batch, about_calls = run.batch, _NO_CALLS
+    if batch and not route.keeps_calls_open:
+        results, about_calls = _close_calls(scope, run)
         messages, batch = messages.plus(*results), ()
-    if dest in RESTING:
-        more["reason"], more["detail"] = run.reason, run.detail if run.reason else None
-        more["waits"] = dest == "paused" and scope.work_has_begun
-    if None in calls.sub_runs:
-        more["runs"] = SubRuns(calls.runs_of(None))
-    if edge in scope.program.turn_ends or dest == "done":
-        more["checkpoint"] = _checkpoint(before, run, dest)
+    elapsed, tokens = scope.elapsed(), run.usage.total_tokens
+    exchanges, count = scope.model_calls.exchanges(), len(messages)
+    hop = Hop(run.state, dest, elapsed, run.turns, tokens, run.cost, count, exchanges, *about_calls)
+    if route.ends_turn or dest in RESTING:
+        hop = _with_outcome(hop, scope, run)
+    if None in scope.tool_calls.sub_runs:
+        hop = structs.replace(hop, runs=SubRuns(scope.tool_calls.runs_of(None)))
     if before.notes and not before.path:
-        more["first_notes"] = before.notes
-    if judges := scope.judges:
-        more["changes"], more["refused_by"] = judges.changes(), judges.refused_answer or None
-    elapsed, exchanges = scope.elapsed(), scope.model_calls.exchanges()
-    totals = elapsed, run.turns, run.usage.total_tokens, run.cost, len(messages)
+        hop = structs.replace(hop, first_notes=before.notes)
+    if (judges := scope.judges) and ((changes := judges.changes()) or judges.refused_answer):
+        hop = structs.replace(hop, changes=changes, refused_by=judges.refused_answer or None)
     return run.replace(
         state=dest,
         answer=run.proposal if dest == "done" else run.answer,
         messages=messages,
         batch=batch,
         elapsed=elapsed,
-        path=before.path.plus(Hop(run.state, dest, *totals, exchanges, **more)),
+        path=before.path.plus(hop),
     )
 
 
-def _checkpoint(before: Run, run: Run, dest: str) -> Checkpoint | None:
-    """What a fork needs of a run that is leaving a turn."""
-    if dest != "done":
-        return Checkpoint(run.usage, run.gauges, run.notes, run.feedback, run.empty_replies)
+def _with_outcome(hop: Hop, scope: Scope, run: Run) -> Hop:
+    """The hop out of a turn or into a resting state, with why that is, and what a fork needs."""
+    before = scope.committed
+    if hop.dest == "halted":
+        return structs.replace(hop, reason=run.reason, detail=run.detail)
+    if hop.dest == "paused":
+        return structs.replace(hop, waits=scope.work_has_begun)
+    if hop.dest != "done":
+        point = Checkpoint(run.usage, run.gauges, run.notes, run.feedback, run.empty_replies)
+        return structs.replace(hop, checkpoint=point)
+    if run.usage is before.usage and run.notes is before.notes:
+        return hop
     # A fork of the last turn stands just before this hop, and takes it again.
-    has_changed = run.usage is not before.usage or run.notes is not before.notes
-    return Checkpoint(before.usage, before.gauges, before.notes) if has_changed else None
+    return structs.replace(hop, checkpoint=Checkpoint(before.usage, before.gauges, before.notes))
 
 
 def _with_authors(messages: Log[Message], start: int) -> Log[Message]:
     """Mark each user's message that a hook has appended, since the caller did not write it."""
-    new = messages.since(start)
-    marked = [
-        each.replace(story=FROM_MIDDLEWARE) if each.role == "user" and not each.story else each
-        for each in new
-    ]
-    return messages if all(map(is_, new, marked)) else messages[:start].plus(*marked)
+    for index, message in enumerate(messages.since(start), start):
+        if message.role == "user" and message.story is None:
+            marked = message.replace(story=FROM_MIDDLEWARE)
+            messages = messages[:index].plus(marked, *messages.since(index + 1))
+    return messages
 
 
-def _close_calls(scope: Scope, run: Run) -> tuple[list[Message], dict[str, Any]]:
+def _close_calls(scope: Scope, run: Run) -> tuple[list[Message], _AboutCalls]:
     """The result of each call of the batch, and what the hop records about those calls."""
     if not (written := run.messages[-1].tool_calls):
         raise ContractError(
@@ -158,9 +166,9 @@ def _close_calls(scope: Scope, run: Run) -> tuple[list[Message], dict[str, Any]]
             unrun.append(asked.id)
         elif (result.content, slot.status) != scope.tool_calls.outputs.get(asked.id):
             edited.append(asked.id)
-        if not is_same_call(slot.call, asked):
+        if slot.call is not asked and not is_same_call(slot.call, asked):
             rewritten.append(slot.call)
-    return results, {"unrun": tuple(unrun), "edited": tuple(edited), "rewritten": tuple(rewritten)}
+    return results, (tuple(unrun), tuple(edited), tuple(rewritten))
 
 
 def _ended(slot: Slot, run: Run) -> Slot:

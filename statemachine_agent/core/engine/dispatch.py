@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Awaitable, Iterator
 
 from ..concurrency.tasks import spawn
+from ..judging import Touched, waves
 from ..machine.program import Program
 from ..middleware import Step
-from ..ordering import Touched, waves
 from ..values.call import Slot, abandoned, cut_short, reported
 from ..values.errors import Halt
 from ..values.event import CallDecided, ToolCallEnded
@@ -65,7 +65,7 @@ def _slots_to_run(scope: Scope, run: Run) -> list[Slot]:
         lost = abandoned(slot, "it was cut short")
         if scope.judges and slot.runs:  # Until now, the judges took it to be still at work.
             scope.judges.tell(events_of(lost)[-1])
-        if scope.program.can_go_on_with(slot.call.name):
+        if scope.program.may_enter_again(slot.call.name):
             slots.append(cut_short(slot))
         else:
             scope.tool_calls.put(lost)

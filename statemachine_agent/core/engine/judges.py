@@ -9,10 +9,9 @@ from msgspec import structs
 
 from ..concurrency.forks import PerProcess
 from ..concurrency.tasks import tracked_work
-from ..judging import STILL_RUNNING, Case, Judge, Refusal, Straggler, Touch
+from ..judging import STILL_RUNNING, Case, Judge, Refusal, Straggler, Touch, Touched
 from ..limits.deadline import Watchdog
 from ..middleware import Step
-from ..ordering import Touched
 from ..values.call import attempts_of, is_same_call, with_end_tick
 from ..values.errors import Halt, OutcomeUnknown
 from ..values.history import CallEvent, events_of, open_timeline, timeline

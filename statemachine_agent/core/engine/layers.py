@@ -37,6 +37,8 @@ class Layer:
     """The reasons that it may halt with; or None, if it may use any."""
     pauses: bool = False
     is_state: bool = False
+    is_ours: bool = False
+    """Whether it is the work of a standard state, whose result needs no check."""
 
 
 def nest(program: Program) -> Hooks:
@@ -66,17 +68,10 @@ def _nested(transition: Transition) -> Next:
 
 
 def _state_layer(state: State) -> Next:
-    def begin(step: Step, do_work: Next) -> Awaitable[Run]:
-        scope_of(step).work_has_begun = True
-        return do_work(step)
-
     # A turn can also be cut off by the budget of a parent run, whose reason is not known here.
     halts = None if state.counts_turn else state.halts
-    return _boundary(
-        Layer(f"state {state.name!r}", halts, state.runs_tools and not state.work, is_state=True),
-        begin,
-        work.work_of(state),
-    )
+    layer = Layer(f"state {state.name!r}", halts, is_state=True, is_ours=state.work is None)
+    return _boundary(layer, work.work_of(state), None)
 
 
 def _middleware_layer(middleware: Middleware, transition: str, inner: Next) -> Next:
@@ -84,21 +79,25 @@ def _middleware_layer(middleware: Middleware, transition: str, inner: Next) -> N
     return _boundary(layer, middleware.wrap, inner)
 
 
-def _boundary(layer: Layer, wrap: Callable[[Step, Next], Awaitable[Run]], inner: Next) -> Next:
+def _boundary(layer: Layer, hook: Callable[..., Awaitable[Run]], inner: Next | None) -> Next:
     """A `call_next` for `wrap`. Whatever the layer does, a halt comes back as a run."""
 
     async def call_next(step: Step) -> Run:
         scope, run = scope_of(step), step.run
         run = scope.update(run) if run is scope.newest else _handed_in(scope, run, layer)
-        if run.has_outcome:
+        if run.reason is not None or run.paused:
             return run
         if run is not step.run:
             step = step.using(run=run)
         try:
-            run = await wrap(step, inner)
+            if inner is None:
+                scope.work_has_begun = True
+                run = await hook(step)
+            else:
+                run = await hook(step, inner)
         except (Halt, ModelError) as error:
             return scope.update(_halted_by(error, step, layer))
-        if run is not scope.newest:
+        if run is not scope.newest and not layer.is_ours:
             run = _checked_result(step, run, layer)
         return scope.update(run)
 
@@ -209,8 +208,6 @@ def _check_raised(halt: Halt, who: str, declared: Collection[str] | None) -> Non
 def _check_pause(layer: Layer, work_has_begun: bool) -> None:
     who = layer.name
     if layer.is_state:
-        if layer.pauses:
-            return  # A call can wait: the results so far stay in their slots.
         raise ContractError(f"{who} paused the run; only a middleware can, before call_next")
     if not layer.pauses:
         raise ContractError(f"{who} paused the run, which it does not declare; add pauses = True")

@@ -41,14 +41,13 @@ async def _loop(scope: Scope, once: bool) -> None:
     while True:
         if observers.listening:
             await observers.deliver()
-        source = run.state
         run = await fire(scope.new_step())
         if scope.judges and scope.judges.own:
             run = await _with_answer_judged(scope, scope.judges, run)
-        run = commit(scope, run)
+        run, route = commit(scope, run)
         if once or run.state in RESTING:
             return await observers.deliver()
-        if (source, run.state) in program.cycle_ends:
+        if route.ends_cycle:
             # Yield once in each cycle, or a model and tools that never wait would starve the loop.
             await asyncio.sleep(0)
         fire = scope.hooks.around[run.state]
@@ -57,7 +56,7 @@ async def _loop(scope: Scope, once: bool) -> None:
 async def _with_answer_judged(scope: Scope, judges: Judges, run: Run) -> Run:
     """If the run is about to end with an answer, ask the judges. Remove it if one refuses it."""
     answer = run.answer if run.reason else run.proposal
-    if answer is None or not (run.reason or scope.program.router.next_state(run) == "done"):
+    if answer is None or not (run.reason or scope.program.router.route(run).dest == "done"):
         return run
     call, step = ToolCall("", "done", {"answer": answer}), scope.new_step().using(run=run)
     for judge in judges.own:

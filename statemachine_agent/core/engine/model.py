@@ -15,9 +15,8 @@ from msgspec import structs
 from ..concurrency import threads
 from ..limits.deadline import Overdue
 from ..limits.estimate import estimate_reply
-from ..limits.ledger import Reservation
+from ..limits.ledger import Reservation, Share
 from ..limits.meter import Meter, current_meter
-from ..limits.shared import Share
 from ..middleware import Step
 from ..values.arguments import LEFT_OUT, is_too_deep_to_keep
 from ..values.errors import ContractError, Halt, LimitReached
@@ -25,7 +24,7 @@ from ..values.event import ModelCallEnded, ModelCallStarted
 from ..values.model import ModelError, Reply, Request, Usage, name_of
 from ..values.path import Attempt
 from .events import TextStream
-from .progress import ModelCall
+from .progress import ModelCall, text_checksum
 from .scope import deadline_for, scope_of
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.01, 0.25
@@ -45,7 +44,9 @@ async def ask(step: Step, request: Request, is_turn: bool = False) -> Reply:
         text = TextStream(scope.observers, scope.watchdog, lambda: scope.newest)
         request = request.replace(on_text=text.add)
 
-    call, began, final_text = scope.model_calls.begin(request, is_turn, text), scope.now(), ""
+    call = ModelCall(is_turn, text, 0 if is_turn else text_checksum(request))
+    scope.model_calls.begun.append(call)
+    began, final_text = scope.now(), ""
     try:
         reply = await scope.hooks.around_model(structs.replace(step, _model_call=call), request)
         call.end(reply, scope.now() - began)
@@ -228,7 +229,7 @@ async def _reserve(step: Step, request: Request, record: ModelCall, expected: in
 
 
 async def _settled(reservation: Reservation) -> None:
-    """Wait until the shared budgets have the call's real usage."""
+    """Wait until the shared budgets have been charged the call's real usage."""
     for settlement in reservation.settling:
         await settlement
 
@@ -280,7 +281,7 @@ async def _reserve_each_share(step: Step, reservation: Reservation, has_margin: 
 
 
 async def _shares(step: Step) -> list[Share]:
-    """A share of each budget of this run and of the runs above it, in the same order everywhere."""
+    """A share of each shared budget of this run and the runs above it, always in one order."""
     tightest: dict[Hashable, Share] = {}
     holder: Step | None = step
     while holder is not None:

@@ -92,12 +92,8 @@ class ModelCalls:
         self.ledger = ledger
         self._own_model, self._preamble = own_model, preamble
         self._gauges = run.gauges
-        self._calls: list[ModelCall] = []
+        self.begun: list[ModelCall] = []
         self._messages_seen, self._has_notices = 0, False
-
-    def begin(self, request: Request, is_turn: bool, text: TextStream | None) -> ModelCall:
-        self._calls.append(ModelCall(is_turn, text, 0 if is_turn else text_checksum(request)))
-        return self._calls[-1]
 
     def with_notices(self, request: Request, history: Log[Message]) -> Request:
         """The request, in which the result of a call that a person edited says so."""
@@ -111,17 +107,14 @@ class ModelCalls:
 
     def exchanges(self) -> tuple[Exchange, ...]:
         """The calls that have ended in this transition, in the order in which they began."""
-        if not self._calls:
+        if not self.begun:
             return ()
-        return tuple([call.exchange for call in self._calls if call.exchange])
+        return tuple([call.exchange for call in self.begun if call.exchange])
 
     def text_cut_short(self) -> str:
         """What observers were last shown of a turn's reply that never arrived whole."""
-        unanswered = (c for c in self._calls if not (c.exchange and c.exchange.stop))
+        unanswered = (c for c in self.begun if not (c.exchange and c.exchange.stop))
         return "".join([call.text.last_shown for call in unanswered if call.text][-1:])
-
-    def end_transition(self) -> None:
-        self._calls.clear()
 
     def with_usage(self, run: Run) -> Run:
         """`run` with the totals of every call that has been paid for."""
@@ -180,7 +173,7 @@ class ActiveCall:
         """Whether its next attempt takes over from one that a pause or a crash interrupted."""
         self.was_too_late = False
         """Whether a deadline has kept its tool from being entered."""
-        self.allowed = slot.allowed and deepcopy(slot.allowed)
+        self.allowed = deepcopy(slot.allowed) if slot.allowed else None
         """What a person allowed. It is a copy, since a middleware may edit arguments in place."""
         self.first_passed: ToolCall | None = None
         """The call as the middleware first passed it inward."""
@@ -208,15 +201,20 @@ class ToolCalls:
 
         The agents that a custom state runs are under None.
         """
-        self.begin((), ())
+        self.committed: dict[str, Slot] = {}
+        self.dispatched: dict[str, Slot] = {}
+        self._given: tuple[Slot, ...] = ()
+        self._merged: tuple[Slot, ...] = ()
+        self._has_news = False
 
     def begin(self, committed: tuple[Slot, ...], dispatched: tuple[Slot, ...]) -> None:
         """Follow the batch as it was last committed, and as the middleware passed it inward.
 
         Each change goes into both at once, so a reply may have thousands of calls.
         """
-        self.committed = {slot.call.id: slot for slot in committed} | self.changed
         self.dispatched = {slot.call.id: slot for slot in dispatched}
+        unedited = self.dispatched if committed is dispatched else {e.call.id: e for e in committed}
+        self.committed = unedited | self.changed
         self._given = self._merged = dispatched
         self._has_news = False
 
@@ -251,10 +249,3 @@ class ToolCalls:
 
     def runs_of(self, call_id: str | None) -> list[Run]:
         return [snapshot() for snapshot in self.sub_runs.get(call_id, {}).values()]
-
-    def end_transition(self) -> None:
-        for call in self.active.values():  # There are some only if the run was given up.
-            call.has_ended = True
-        if self.dispatched or self.sub_runs:
-            self.changed, self.active, self.outputs, self.sub_runs = {}, {}, {}, {}
-            self.begin((), ())

@@ -124,14 +124,13 @@ class Scope:
         return self.tool_calls.with_records(self.model_calls.with_usage(run))
 
     def update(self, run: Run) -> Run:
-        """Make `run`, with the progress since, the newest run.
-
-        This is called some twenty times a turn, and mostly nothing is new. Testing for that here
-        saves about a twentieth of a turn's CPU.
-        """
-        if self.watchdog.gave_up or self.tool_calls.changed or run.usage is not self._ledger.usage:
+        """Put the progress since into `run`, and make that the newest run."""
+        if self.watchdog.gave_up:
             self.watchdog.leave_if_given_up()
-            run = self.with_progress(run)
+        if run.usage is not self._ledger.usage:
+            run = self.model_calls.with_usage(run)
+        if self.tool_calls.changed:
+            run = self.tool_calls.with_records(run)
         self.newest = run
         return run
 
@@ -139,8 +138,11 @@ class Scope:
         """Make `run` the committed run, and get ready for the next transition."""
         self.committed = self.newest = run
         self.work_has_begun = False
-        self.model_calls.end_transition()
-        self.tool_calls.end_transition()
+        self.model_calls.begun.clear()
+        if self.tool_calls.dispatched or self.tool_calls.sub_runs:
+            for call in self.tool_calls.active.values():  # There are some if it was given up.
+                call.has_ended = True
+            self.tool_calls = ToolCalls()
         if self.judges:
             self.judges.begin(run)
         return run

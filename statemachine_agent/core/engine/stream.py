@@ -16,7 +16,7 @@ _PIECES_AHEAD = 32
 
 
 async def stream(open_scope: Callable[[Observer], Scope]) -> AsyncGenerator[Event, None]:
-    """Yield each event. The run waits until the reader has come back for the next one.
+    """Yield each event. The run waits until the reader has asked for the next one.
 
     Only pieces of text may run ahead of the reader. Waiting for each would cost two switches of
     task, which is more than reading it from the network does.

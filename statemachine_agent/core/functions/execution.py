@@ -118,7 +118,7 @@ def to_text(value: object) -> str:
         return value.decode(errors="replace")
     if not isinstance(value, str):
         try:
-            plain = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
+            plain = msgspec.to_builtins(value, enc_hook=_encodable, str_keys=True)
             value = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
         except (TypeError, RecursionError):
             value = str(value)
@@ -126,7 +126,7 @@ def to_text(value: object) -> str:
     return str.encode(value, errors="backslashreplace").decode()
 
 
-def _plain(value: Any) -> object:
+def _encodable(value: Any) -> object:
     """Convert a value that msgspec cannot encode, such as a pydantic model or a NumPy array."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")

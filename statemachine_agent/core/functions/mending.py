@@ -21,18 +21,18 @@ _TYPES = {
     "object": dict,
     "null": type(None),
 }
-_WORDS = {"true": True, "false": False, "null": None, "none": None}
-_LEFT_OUT = object()
+_LITERALS = {"true": True, "false": False, "null": None, "none": None}
+_REMOVE = object()
 _ROUNDS = 4
 """Text that is read as an array or an object may have more to be read inside it."""
 _LONGEST_LITERAL = 100_000
 
 
 def mended(validator: Any, arguments: dict[str, Any], lenient: bool) -> dict[str, Any]:
-    """Valid arguments that these plainly stand for; or else these themselves.
+    """Repair invalid arguments if it is clear what they mean, or else give them back.
 
-    Models write null for "leave this out". With `lenient`, a value that has one reading as its
-    declared type is read so too.
+    Models write null for "leave this out". With `lenient`, a value is also converted to its
+    declared type where there is only one way to do that, as for "3" and an integer.
     """
     read = arguments
     for _ in range(_ROUNDS):
@@ -40,7 +40,7 @@ def mended(validator: Any, arguments: dict[str, Any], lenient: bool) -> dict[str
             break
         read = copy.deepcopy(read)
         for (*above, name), value in edits.items():
-            if value is _LEFT_OUT:
+            if value is _REMOVE:
                 del _at(read, above)[name]
             else:
                 _at(read, above)[name] = value
@@ -52,9 +52,8 @@ def object_in(text: str) -> dict[str, Any] | str:
     bare = re.sub(r"\A\s*```(?:json)?|```\s*\Z", "", text).strip()
     # Without `strict`, a string may hold a real line break.
     readers: list[Callable[[], Any]] = [lambda: json.loads(bare, strict=False)]
-    readers += [lambda: ast.literal_eval(bare)] * (
-        len(bare) < _LONGEST_LITERAL and "\\" not in bare
-    )
+    if len(bare) < _LONGEST_LITERAL and "\\" not in bare:
+        readers.append(lambda: ast.literal_eval(bare))
     for read in readers:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = read()
@@ -64,7 +63,7 @@ def object_in(text: str) -> dict[str, Any] | str:
 
 
 def _edits(errors: Iterable[Any], lenient: bool) -> dict[tuple[Any, ...], Any] | None:
-    """The new value for each place that has one of these errors; or None, if one has no mending."""
+    """The new value for each place that has an error; or None, if one cannot be repaired."""
     edits: dict[tuple[Any, ...], Any] = {}
     unmended = set()
     for error in errors:
@@ -74,9 +73,9 @@ def _edits(errors: Iterable[Any], lenient: bool) -> dict[tuple[Any, ...], Any] |
             and place
             and ("properties", place[-1]) in pairwise(error.evaluation_path)
         ):
-            edits[place] = _LEFT_OUT
+            edits[place] = _REMOVE
         elif members := getattr(error.kind, "context", None):
-            # Of a choice, only the member that needs the least mending is meant.
+            # In a union, take the member that needs the fewest repairs, unless there is a tie.
             ways = sorted(filter(None, (_edits(each, lenient) for each in members)), key=len)
             if not ways or any(len(each) == len(ways[0]) and each != ways[0] for each in ways):
                 return None
@@ -89,14 +88,14 @@ def _edits(errors: Iterable[Any], lenient: bool) -> dict[tuple[Any, ...], Any] |
 
 
 def _readings(fault: Any) -> list[Any]:
-    """The one value that a faulty one stands for; or none."""
+    """A list of the one value that an invalid value must mean; or an empty list."""
     value, wanted = fault.instance, getattr(fault.kind, "types", ())
     if type(value) is int and "string" in wanted:
         return [str(value)]
     if not isinstance(value, str):
         return []
-    if (word := value.strip().lower()) in _WORDS:
-        read = _WORDS[word]
+    if (word := value.strip().lower()) in _LITERALS:
+        read = _LITERALS[word]
     elif isinstance(holder := decode_arguments(f'{{"it": {value}}}'), dict) and len(holder) == 1:
         read = holder["it"]
     else:

@@ -21,14 +21,12 @@ import pathlib
 import types
 import typing
 from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import attrs
 import jsonschema_rs
 import msgspec
-
-from .constraints import constraints, has_pydantic_checks
 
 Schema = dict[str, Any]
 
@@ -89,7 +87,7 @@ def object_shape(fields: list[Field], make: Callable[..., Any], rest: Shape | No
 class Shapes:
     """Describes the types of one tool. `names` resolves postponed annotations of local classes.
 
-    With `is_partial`, a record class may name only some of an object's fields.
+    With `is_partial`, a class such as a dataclass needs only the fields that its user reads.
     """
 
     def __init__(self, names: Mapping[str, Any], is_partial: bool = False) -> None:
@@ -139,8 +137,8 @@ class Shapes:
     def _annotated(self, whole: Any, kind: Any, *metadata: Any) -> Shape:
         """The shape of `whole`, which is `Annotated[kind, *metadata]`."""
         shape = self.of(kind)
-        keywords = constraints(metadata, shape.schema)
-        if has_pydantic_checks(metadata):
+        keywords = _constraints(metadata, shape.schema)
+        if _has_pydantic_checks(metadata):
             # A schema cannot express validators, or bounds on dates and decimals, so pydantic
             # builds the value.
             return Shape(shape.schema | keywords, _from_json(_adapter(whole)))
@@ -160,9 +158,8 @@ class Shapes:
             return Shape({"type": "string"}, kind)
         if hasattr(kind, "__pydantic_validator__") or hasattr(kind, "__get_pydantic_core_schema__"):
             adapter = _adapter(whole)
-            if (
-                self._is_partial
-            ):  # A tool's result has the names of the fields, and not their aliases.
+            # A tool's result has the names of the fields, and not their aliases.
+            if self._is_partial:
                 return Shape(
                     {},
                     lambda value: adapter.validate_json(msgspec.json.encode(value), by_name=True),
@@ -331,3 +328,46 @@ def _fields_of(kind: Any) -> list[tuple[str, str, bool]] | None:
     if hasattr(kind, "_field_defaults"):
         return [(name, name, name not in kind._field_defaults) for name in kind._fields]
     return None
+
+
+# msgspec, pydantic and annotated-types agree on these names, so none of them has to be imported.
+_KEYWORDS = {
+    "description": "description",
+    "gt": "exclusiveMinimum",
+    "ge": "minimum",
+    "lt": "exclusiveMaximum",
+    "le": "maximum",
+    "multiple_of": "multipleOf",
+    "pattern": "pattern",
+}
+_SIZED = {"string": "Length", "array": "Items", "object": "Properties"}
+
+
+def _constraints(metadata: Iterable[Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """The JSON Schema keywords that `Annotated` metadata adds to `schema`."""
+    found: dict[str, Any] = {}
+    kinds = [member.get("type") for member in schema.get("anyOf", [schema])]
+    keywords = list(_KEYWORDS.items())
+    for sized in (_SIZED[kind] for kind in _SIZED if kind in kinds):
+        keywords += [("min_length", f"min{sized}"), ("max_length", f"max{sized}")]
+    for item in metadata:
+        if isinstance(item, str):
+            found["description"] = item
+            continue
+        found |= _constraints(getattr(item, "metadata", None) or (), schema)
+        for attribute, keyword in keywords:
+            if isinstance(value := getattr(item, attribute, None), str | int | float):
+                found[keyword] = value
+    return found
+
+
+def _has_pydantic_checks(metadata: Iterable[Any]) -> bool:
+    """Whether `metadata` has a validator or constraint from pydantic or annotated-types.
+
+    A `Field` that only gives a description does not count.
+    """
+    return any(
+        type(item).__module__.startswith(("pydantic", "annotated_types"))
+        and getattr(item, "metadata", True)
+        for item in metadata
+    )

@@ -66,12 +66,12 @@ class Signature:
 
     @property
     def description(self) -> str:
-        """The docstring, less its list of parameters if all of that has gone into the schema."""
+        """The docstring. Its list of parameters is left out if the schema has all that it says."""
         described = [each for each in self._docstring.params if each.arg_name in self._every_name]
         names = {each.arg_name for each in described}
         said = " ".join(each.description or "" for each in described).split()
 
-        def unless_lost(found: re.Match[str]) -> str:
+        def only_if_needed(found: re.Match[str]) -> str:
             lines = (re.findall(r"\S+", each) for each in found[0].splitlines())
             is_kept = (
                 words[-1] in said
@@ -82,7 +82,7 @@ class Signature:
             )
             return "" if all(is_kept) else found[0]
 
-        text = _PARAMETER_LISTS.sub(unless_lost, f"{self._doc}\n")
+        text = _PARAMETER_LISTS.sub(only_if_needed, f"{self._doc}\n")
         return re.sub(r"\n{3,}", "\n\n", text).strip()
 
     def shape(self) -> Shape:
@@ -107,7 +107,7 @@ class Signature:
     def named_parameters(self) -> Iterator[tuple[Parameter, Shape]]:
         """Each parameter but the context, with a whole schema of its own, for a policy to fill.
 
-        One without an annotation takes any value, and a record may leave out fields.
+        One without an annotation takes any value. A dataclass needs only the fields that it reads.
         """
         for parameter in self._parameters:
             if parameter.name == self.context or parameter.kind in _VARIADIC:

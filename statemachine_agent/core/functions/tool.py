@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from time import perf_counter
 from typing import (
     TYPE_CHECKING,
@@ -32,7 +32,6 @@ from ..values.run import Run
 from .context import Context
 from .execution import Output, execute, to_text
 from .mending import mended, object_in
-from .names import portable_name
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -71,11 +70,7 @@ class Tool(Generic[P, R]):
 
     Args:
         function: A function, sync or async. Its annotations and docstring give the schema.
-        **options: `name` and `description`, in place of the function's own. `schema`, a JSON
-            Schema in place of the annotations. `alone`, to run with no other call of the same
-            reply. `repeatable`, if it is safe to run a call twice. `isolated`, to run each call in
-            a new process that a deadline can kill. `control`, if it steers the loop as `done` does.
-            `failed`, a function that is true for the text of a result which is really an error.
+        **options: The same as for `tool`.
 
     Raises:
         TypeError: A parameter has no annotation, or one that JSON cannot express.
@@ -217,10 +212,11 @@ class Tool(Generic[P, R]):
         """
         if isinstance(arguments, str) and lenient:
             arguments = object_in(arguments)
-        with suppress(ValueError):  # The validator has refused a value that is not JSON.
-            if isinstance(arguments, dict) and not self._validator.is_valid(arguments):
-                return mended(self._validator, arguments, lenient)
-        return arguments
+        try:
+            is_fine = not isinstance(arguments, dict) or self._validator.is_valid(arguments)
+            return arguments if is_fine else mended(self._validator, arguments, lenient)
+        except ValueError:  # The validator has refused a value that is not JSON.
+            return arguments
 
     async def ainvoke(self, arguments: object = None, *, deps: Any = None) -> str:
         """Validate and run one call, outside any run.
@@ -283,8 +279,13 @@ class Tool(Generic[P, R]):
         return output
 
 
+def portable_name(name: str) -> str:
+    """`name` cut to 64 characters, with `_` for each one that some vendor would refuse."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
+
+
 def _placed(error: Any, outer_place: str) -> str:
-    """The message of an error in one member of a choice, with its place if that is further in."""
+    """The message of an error in one member of a union, with its place if that is further in."""
     place = ".".join(map(str, error.instance_path))
     return str(error.message) if place == outer_place else f"{place}: {error.message}"
 
@@ -334,8 +335,5 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
         return function.replace(**options)
-    if inspect.isfunction(function) and list(inspect.signature(function).parameters)[:1] == [
-        "self"
-    ]:
-        return _Method(function, options)
-    return Tool(function, **options)
+    names = list(inspect.signature(function).parameters) if inspect.isfunction(function) else []
+    return _Method(function, options) if names[:1] == ["self"] else Tool(function, **options)

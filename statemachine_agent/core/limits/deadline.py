@@ -92,7 +92,7 @@ class Watchdog:
     async def interruptibly(
         self, start: Callable[[], Awaitable[T]], deadline: float = math.inf
     ) -> T:
-        """Await innermost work, which the alarm cancels. It raises as `check` does."""
+        """Await a model call or a tool, which the alarm may cancel. It raises as `check` does."""
         self.check(deadline)
         task = asyncio.current_task(self._loop)
         assert task is not None
@@ -110,7 +110,7 @@ class Watchdog:
                     raise self._alarm from None
 
     async def _until(self, deadline: float, start: Callable[[], Awaitable[T]]) -> T:
-        """The run outlives this deadline, so the work gets a task that can be left behind."""
+        """Await work whose own deadline is before the run's, in a task that can be left behind."""
 
         async def work() -> T:
             return await start()

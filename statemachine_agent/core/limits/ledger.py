@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from typing import Protocol
 
 import attrs
+from msgspec import Struct, field
 
 from ..values.errors import LimitReached
 from ..values.model import Model, Reply, Usage
 from ..values.run import Run
 from .bounds import Bound
 from .meter import Meter
-from .shared import Share
 
 Bounds = Mapping[str, Bound]
 Price = Callable[[Model, Usage], float]
@@ -22,12 +23,39 @@ SHORTEST_REPLY = 16
 """Vendors reject an output cap below this, and no useful reply fits in one."""
 
 
-@attrs.define(eq=False)
-class Reservation:
+class Share(Protocol):
+    """One model call's part of a budget that many runs share, such as a `Quota`."""
+
+    @property
+    def account(self) -> Hashable:
+        """What the call draws on. Of several shares in one account, only the tightest is used."""
+
+    @property
+    def bound(self) -> Bound: ...
+
+    @property
+    def renewal(self) -> str:
+        """A sentence that says when the budget starts afresh."""
+
+    def reserve(self, model: Model, input_tokens: int, cap: int) -> Awaitable[int | None]:
+        """Set the call's worst case aside, atomically, with its cap lowered to what fits.
+
+        Gives that cap; or None, having reserved nothing, if only other calls' reservations are in
+        the way. Raises `LimitReached` if the budget itself is.
+        """
+
+    def settle(self, usage: Usage) -> Awaitable[object]:
+        """Start to replace the reservation with the real usage. That goes on if nobody awaits it.
+
+        It may come while `reserve` is still at work, and must leave nothing reserved even then.
+        """
+
+
+class Reservation(Struct, eq=False):
     """What one model call may spend, set aside until it is known what it did spend."""
 
     ledger: Ledger
-    """That of the run which makes the call."""
+    """The ledger of the run that makes the call."""
     model: Model
     most_input: int
     """The input tokens that are set aside. This may be a wide margin above `expected_input`."""
@@ -39,7 +67,7 @@ class Reservation:
     renewal: str = ""
     """When that budget starts afresh, if it is a shared one."""
     is_sent: bool = False
-    meter: Meter = attrs.Factory(Meter)
+    meter: Meter = field(default_factory=Meter)
     shares: tuple[Share, ...] = ()
     """Its parts of the budgets that are shared with other runs."""
     settling: tuple[Awaitable[object], ...] = ()
@@ -47,7 +75,7 @@ class Reservation:
 
     @property
     def cost_if_lost(self) -> Usage:
-        """What a call that was sent and never returns is charged: its input, and what arrived."""
+        """The charge for a call that was sent and never returns: its input, and what arrived."""
         arrived = self.meter.reading()
         if arrived is None or not arrived.total_tokens:
             return Usage(self.expected_input, estimated_tokens=self.expected_input)
@@ -59,9 +87,9 @@ class Reservation:
         return self.cost_if_lost if self.is_sent or self.meter.reading() else Usage()
 
     def completed(self, usage: Usage, reply: Reply | None = None) -> Usage:
-        """`usage` with the expected input if it has only output, and its estimate made plausible.
+        """Fill in the expected input if `usage` has none, and cut an estimated output to the cap.
 
-        The estimate is cautious, so it is lowered to the cap, unless the model has ignored that.
+        An estimate errs on the high side. It stays as it is if the model has ignored the cap.
         """
         if usage.input_tokens and not usage.estimated_tokens:
             return usage
@@ -99,6 +127,7 @@ class Ledger:
         """The ledger of each run above this one, with the bounds that it set for its sub-agent."""
         self.waiters: list[asyncio.Future[None]] = parent[0].waiters if parent else []
         """The calls that wait for a settlement. A whole tree of runs shares this list."""
+        self._ledgers_above = [ledger for ledger, _ in self.above]
         self._price = price
 
     def covers(self, bounds: Bounds, model: Model, input_tokens: int, cap: int) -> bool:
@@ -133,7 +162,7 @@ class Ledger:
         if unreserved_room < cap:
             return None
         reservation = Reservation(self, model, most_input, expected_input, cap, capped_by)
-        for ledger in self._with_those_above():
+        for ledger in (self, *self._ledgers_above):
             ledger.reservations.add(reservation)
         return reservation
 
@@ -144,7 +173,7 @@ class Ledger:
 
     def settle(self, reservation: Reservation, usage: Usage) -> None:
         """Replace a reservation with the real usage. Only the first settlement counts."""
-        for ledger in self._with_those_above():
+        for ledger in (self, *self._ledgers_above):
             if reservation in ledger.reservations:
                 ledger.reservations.remove(reservation)
                 ledger.add(usage, ledger.cost + ledger.price(reservation.model, usage))
@@ -175,9 +204,6 @@ class Ledger:
             cost = self.price(each.model, each.cost_if_lost)
             run = run.replace(usage=run.usage + each.cost_if_lost, cost=run.cost + cost)
         return run
-
-    def _with_those_above(self) -> list[Ledger]:
-        return [self, *(ledger for ledger, _ in self.above)] if self.above else [self]
 
     def _balances(self, own: Bounds) -> Iterator[tuple[Bound, float, float]]:
         """Each budget that applies, what is left of it, and how much of that is reserved."""

@@ -6,6 +6,8 @@ import re
 from contextvars import ContextVar
 from typing import Protocol
 
+from msgspec import Struct, field
+
 from ..values.model import Reply, Usage
 from .estimate import estimate_reply
 
@@ -49,8 +51,8 @@ def least_tokens(reply: Reply) -> int:
     return written.least_tokens
 
 
-class Source(Protocol):
-    """An adapter's reader of one response."""
+class ResponseReader(Protocol):
+    """What an adapter reads a response with."""
 
     @property
     def passed_cap(self) -> bool:
@@ -60,15 +62,12 @@ class Source(Protocol):
         """The usage so far: what the server has reported, and an estimate of the rest."""
 
 
-class Meter:
+class Meter(Struct):
     """Follows one attempt. An adapter gives it a `source`; any other model's text is counted."""
 
-    __slots__ = ("source", "text")
-
-    def __init__(self) -> None:
-        self.source: Source | None = None
-        self.text: list[str] = []
-        """The pieces that the model has passed to `Request.on_text`."""
+    source: ResponseReader | None = None
+    text: list[str] = field(default_factory=list)
+    """The pieces that the model has passed to `Request.on_text`."""
 
     def reading(self) -> Usage | None:
         """The usage so far; or None, if nothing has arrived."""

@@ -12,7 +12,7 @@ from ..middleware import Step
 from ..settings import choices
 from ..values.model import Model
 from ..values.run import RESTING, Run
-from .table import LOOP, Edge, State, Table, answered, no_answer
+from .table import LOOP, Edge, State, Table, needing_answer, no_answer
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -93,8 +93,8 @@ class Machine:
             source: A working state.
             dest: A working state, or "done". Only a run with a proposed answer can go to "done".
             when: A plain function of the run. Edges that have one are tried in the order added,
-                before the standard edges. An edge that has none is taken when no other is open,
-                and replaces the usual way out of `source`.
+                before the standard edges. An edge with no `when` becomes the default edge of
+                `source`, which is taken when no other is open.
             label: The edge's text in diagrams. By default it is the name of `when`.
 
         Returns:
@@ -133,7 +133,7 @@ class Machine:
         def moved(edge: Edge) -> Edge:
             if (edge.source, edge.dest) != (source, dest):
                 return edge
-            condition = answered(edge.condition) if dest == "done" else edge.condition
+            condition = needing_answer(edge.condition) if dest == "done" else edge.condition
             return Edge(source, to, condition, edge.label)
 
         added, standard = tuple(map(moved, self._added)), tuple(map(moved, self._standard))
@@ -144,15 +144,15 @@ class Machine:
         """The `states`, and the `edges` in the order in which they are tried."""
         every = (*self._added, *self._standard)
         conditional = [edge for edge in every if not edge.is_always_open]
-        # Each state has one last resort. A middleware can withdraw an answer in any state, so an
-        # edge to `done` needs one beside it. A standard edge replaces that, and an added one both.
-        last_resort = {
+        # Each state has one default edge: an added one, or else a standard one. A state whose only
+        # edge leads to `done` gets one too, since a middleware may withdraw the answer there.
+        defaults = {
             edge.source: no_answer(edge.source) for edge in conditional if edge.condition is None
         }
         for edge in (*self._standard, *self._added):
             if edge.is_always_open:
-                last_resort[edge.source] = edge
-        return Table(self._states, (*conditional, *last_resort.values()))
+                defaults[edge.source] = edge
+        return Table(self._states, (*conditional, *defaults.values()))
 
     @property
     def _names(self) -> list[str]:

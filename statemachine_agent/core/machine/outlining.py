@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from ..middleware import Middleware
 from ..values.outline import Outline, StateOutline
 from . import graph
-from .program import STEP_LIMIT, Program
+from .program import Program
+from .router import STEP_LIMIT
 
 
 def outline_of(program: Program) -> Outline:
@@ -37,7 +38,7 @@ def _outline(program: Program) -> Outline:
 def _state(
     program: Program, name: str, labels: dict[int, str], asking: dict[str, set[str]]
 ) -> StateOutline:
-    """`asking` has the tools that each judging middleware may ask about, by its label."""
+    """`asking` maps each policy's label to the tools for which it may ask a person."""
     transition = program.transitions[name]
     pauses = [labels[id(each)] for each in transition.wrapping if _can_pause(each, program)]
     if transition.state.runs_tools:
@@ -47,7 +48,7 @@ def _state(
     sub_agents = {}
     for branch in program.branches:
         if branch.state == name:
-            below = outline_of(program.handing_down(branch.agent, branch.pauses).program)
+            below = outline_of(program.as_sub_agent(branch.agent, branch.pauses).program)
             sub_agents[branch.name] = below
             pauses += [f"sub-agent {branch.name}"] if branch.pauses and below.can_pause else []
     acting = tuple(labels[id(each)] for each in transition.acting)
@@ -60,7 +61,7 @@ def _can_pause(middleware: Middleware, program: Program) -> bool:
 
 
 def _labels(stack: Iterable[Middleware], within: str = "") -> Iterator[tuple[int, str]]:
-    """Each middleware's label by its id, after those of the named stacks that it is in."""
+    """Each middleware's label by its id. One inside a named stack is "that stack / itself"."""
     for each in stack:
         yield id(each), f"{within}{each!r}"
         yield from _labels(each.parts, within if each.bounds else f"{within}{each!r} / ")
@@ -74,8 +75,8 @@ def _halts(program: Program, state: str) -> dict[str, str]:
     reasons = list(program.transitions[state].halts)
     # Under a budget of dollars alone, only the step limit would end the loop of a free model.
     only_dollars = not bounds.keys() & {"turns", "tokens", "seconds"}
-    limited = program.cycle_ends if only_dollars else program.unlimited_cycle_ends
-    if any(source == state for source, _ in limited):
+    exits = [route for (source, _), route in program.router.routes.items() if source == state]
+    if any(each.ends_cycle if only_dollars else each.missing_limit for each in exits):
         reasons.append("step_limit")
         settings["step_limit"] = str(STEP_LIMIT)
     return {each: f"{each}: {settings[each]}" if each in settings else each for each in reasons}

@@ -30,19 +30,16 @@ from .table import State, Table
 if TYPE_CHECKING:
     from ..agent import Agent
 
-STEP_LIMIT = 200
-"""How many transitions a run may take without using up anything that is limited."""
-
 
 @attrs.frozen
 class Transition:
-    """The way out of one working state, with all that the stack declares of it."""
+    """One working state, with the middleware that act on it and the ways in which it can halt."""
 
     state: State
     wrapping: tuple[Middleware, ...]
     """The middleware whose `wrap` goes around it, outermost first."""
     acting: tuple[Middleware, ...]
-    """Those, and the middleware whose `wrap_model`, `wrap_tool` or judge can run during it."""
+    """All of `wrapping`, and those whose `wrap_model`, `wrap_tool` or judge can run in it."""
     asks: bool
     """Whether the state or a middleware may call a model during it."""
     halts: tuple[str, ...]
@@ -80,16 +77,8 @@ class Program:
     """The middleware that judge calls and answers, such as a policy."""
     price: Price | None
     """What `Run.cost` is counted with. It comes from a budget in dollars."""
-    cycle_ends: frozenset[graph.Pair]
-    """The edges that close a cycle, on which `STEP_LIMIT` is checked."""
-    unlimited_cycle_ends: Mapping[graph.Pair, str]
-    """Those that close a cycle which no bound covers, each with the limits that would."""
-    edges_with_open_calls: frozenset[graph.Pair]
-    """The edges that a run may take with calls that have no result. Any other edge ends them."""
-    turn_ends: frozenset[graph.Pair]
-    """The edges on which `Run.halt_after_turn` takes effect."""
     last_turn_halts: frozenset[str]
-    """The reasons that the stack may give to it."""
+    """The reasons that the stack may give to `Run.halt_after_turn`."""
     tools: ToolRegistry
     tool_named: Mapping[str, Tool[..., Any]]
     middleware_tools: tuple[Tool[..., object], ...]
@@ -101,7 +90,7 @@ class Program:
     """The system prompt, with the middleware's instructions after it, and the tools' schemas."""
     max_tokens: int
     may_redact: bool
-    """Whether a middleware that is not built in goes around model calls."""
+    """Whether a user's `wrap_model` could change a reply, as to redact it."""
     outlines: list[Outline] = attrs.Factory(list)
     """Holds the outline once `outline_of` has made it."""
     _extended: WeakKeyDictionary[Agent, dict[bool, Agent]] = attrs.Factory(WeakKeyDictionary)
@@ -110,8 +99,8 @@ class Program:
     def first_state(self) -> str:
         return self.table.states[0].name
 
-    def handing_down(self, agent: Agent, pauses: bool) -> Agent:
-        """`agent` as it runs under this program: with the middleware that reach into sub-agents."""
+    def as_sub_agent(self, agent: Agent, pauses: bool) -> Agent:
+        """`agent`, with those middleware of this program added that extend to sub-agents."""
         if not (more := self.handed_down[pauses]):
             return agent
         if pauses not in (made := self._extended.setdefault(agent, {})):
@@ -122,9 +111,9 @@ class Program:
         """This program and each sub-agent's at any depth, with the branches that lead to it."""
         yield path, self
         for branch in self.branches:
-            yield from self.handing_down(branch.agent, branch.pauses).program.tree((*path, branch))
+            yield from self.as_sub_agent(branch.agent, branch.pauses).program.tree((*path, branch))
 
-    def can_go_on_with(self, tool_name: str) -> bool:
+    def may_enter_again(self, tool_name: str) -> bool:
         """Whether a call that a pause or a crash cut short may be entered again."""
         tool = self.tools.get(tool_name)
         return tool is not None and (tool.repeatable or self.pauses_for(tool_name))
@@ -169,8 +158,8 @@ class Program:
         state = self.transitions[run.state].state
         return state.runs_tools or (state.counts_turn and run.reply is not None)
 
-    def entered(self, run: Run) -> Run:
-        """The run as it takes its next transition. Only a reopened run can be changed by this."""
+    def ready_to_go_on(self, run: Run) -> Run:
+        """Put a reopened run in the state where it should go on. Any other run is unchanged."""
         if run.state != run.halted_in or self.has_worked_before_halt(run):
             return run
         state = self.transitions[run.state].state
@@ -178,7 +167,7 @@ class Program:
             return run  # Whatever judges the answer must see the reply that it came from.
         if run.reply and run.request:  # The old request would look unanswered, and be sent again.
             run = run.replace(request=self.request(run.messages))
-        # Without its reply, so that a middleware does not count the same turn a second time.
+        # The reply is dropped, so that a middleware does not count the same turn a second time.
         return run.replace(state=state.starts_over_at or state.name, reply=None)
 
 
@@ -197,9 +186,7 @@ def compile_program(
     bounds = tightest(bound for each in stack for bound in each.bounds)
     shared_budgets = tuple(each for each in stack if isinstance(each, SharedBudget))
     budgets = [*bounds.values(), *(each.bound for each in shared_budgets)]
-    turn_ends = graph.turn_ends(table)
-    ending = {source for source, _ in turn_ends}
-    unlimited = {graph.back_edge(each): fix for each, fix in graph.unlimited_cycles(table, bounds)}
+    ending = {source for source, _ in graph.turn_ends(table)}
     prompt = "\n\n".join(filter(None, (system, *(each.instructions for each in stack))))
     return Program(
         table=table,
@@ -207,7 +194,7 @@ def compile_program(
             state.name: _transition(state, table, stack, bounds, ends_turn=state.name in ending)
             for state in table.states
         },
-        router=Router(table),
+        router=Router(table, bounds),
         model_name=model_name,
         middleware=middleware,
         stack=stack,
@@ -215,10 +202,6 @@ def compile_program(
         shared_budgets=shared_budgets,
         judging=tuple(each for each in stack if isinstance(each, Judging)),
         price=next((each.price for each in budgets if each.quantity == "dollars"), None),
-        cycle_ends=frozenset([*unlimited, *map(graph.back_edge, graph.cycles(table))]),
-        unlimited_cycle_ends=unlimited,
-        edges_with_open_calls=graph.edges_with_open_calls(table),
-        turn_ends=turn_ends,
         last_turn_halts=frozenset(reason for each in stack for reason in last_turn_halts(each)),
         tools=FixedTools(own_tools),
         tool_named={tool.name: tool for tool in own_tools},

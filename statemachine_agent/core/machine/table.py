@@ -23,7 +23,7 @@ from ..middleware import Step
 from ..values.model import Model
 from ..values.run import RESTING, Run
 
-Condition = Callable[[Run], object]
+EdgeTest = Callable[[Run], object]
 
 
 @attrs.frozen
@@ -46,7 +46,7 @@ class State:
     """Whether it sends the request, and adds the reply to the history as a new turn."""
     runs_tools: bool = False
     starts_over_at: str | None = None
-    """Where a run that halted here before the work was done goes on, if not here."""
+    """The state that a run goes back to when it is reopened, if it halted here in mid-work."""
 
     @property
     def begins_turn(self) -> bool:
@@ -60,12 +60,12 @@ class Edge:
 
     source: str
     dest: str
-    condition: Condition | None = None
+    condition: EdgeTest | None = None
     label: str = ""
 
     @property
     def is_always_open(self) -> bool:
-        """An edge to `done` never is, since it needs a proposed answer."""
+        """Whether any run may take it. An edge to `done` needs a proposed answer."""
         return self.condition is None and self.dest != "done"
 
 
@@ -90,19 +90,21 @@ class Table:
         for edge in self.edges:
             # No code sets `done`. An answer is proposed, and wins if nothing has withdrawn it.
             is_answer = edge.dest == "done"
-            yield attrs.evolve(edge, condition=answered(edge.condition)) if is_answer else edge
+            yield (
+                attrs.evolve(edge, condition=needing_answer(edge.condition)) if is_answer else edge
+            )
 
 
-def _paused_at(state: str) -> Condition:
+def _paused_at(state: str) -> EdgeTest:
     return lambda run: run.paused_at == state
 
 
-def answered(condition: Condition | None) -> Condition:
+def needing_answer(condition: EdgeTest | None) -> EdgeTest:
     """The condition that the run has a proposed answer, and that `condition` holds as well."""
     return partial(_has_answer, condition)  # Unlike a closure, this can be pickled.
 
 
-def _has_answer(condition: Condition | None, run: Run) -> object:
+def _has_answer(condition: EdgeTest | None, run: Run) -> object:
     return run.proposal is not None and (condition is None or condition(run))
 
 
@@ -126,5 +128,5 @@ LOOP = Table(
 
 
 def no_answer(source: str) -> Edge:
-    """The way on for a run that could go to `done` from `source`, but has no answer."""
+    """The edge for a run that could go to `done` from `source`, but has no answer."""
     return Edge(source, "assemble", label="no answer")

@@ -20,8 +20,10 @@ from .message import Message, ToolCall
 from .model import Reply
 from .story import AttemptRecord, Decision, Judged, Status, Story, SubRuns, WhyNotRun
 
-Outcome = Literal["ok", "failed", "unknown"]
-CallState = Literal["asked", "waiting", "not_run", "answered", "running", "suspended"] | Outcome
+AttemptOutcome = Literal["ok", "failed", "unknown"]
+CallState = (
+    Literal["asked", "waiting", "not_run", "answered", "running", "suspended"] | AttemptOutcome
+)
 
 MOVES: dict[tuple[CallState, CallState], str] = {
     ("asked", "waiting"): "it needs a decision",
@@ -55,7 +57,7 @@ _UNUSABLE = {
     "length": "Not run: your reply was cut off at the output limit. Send a shorter one.",
     "refusal": "Not run: the reply was a refusal.",
 }
-_NO_STORY, _NOT_JUDGED, _RUNNING = Story(), Judged(), AttemptRecord("running")
+_NO_STORY, NOT_JUDGED = Story(), Judged()
 
 
 class Slot(Struct, frozen=True, repr_omit_defaults=True):
@@ -126,11 +128,11 @@ def state_of(slot: Slot) -> CallState:
             return "asked"
         return "answered" if slot.why_not_run == "answered" else "not_run"
     if slot.result:
-        return slot.outcome
-    attempts = attempts_of(slot)
-    for attempt in attempts:  # A middleware may make several at once.
-        if attempt.state == "running":
-            return "running"
+        return slot.status or slot.outcome
+    if len(attempts := slot.attempts or attempts_of(slot)) == 1:
+        return attempts[0].state
+    if any(each.state == "running" for each in attempts):  # A middleware may make several at once.
+        return "running"
     return "suspended" if attempts[-1].state == "suspended" else latest_outcome(attempts)
 
 
@@ -138,7 +140,7 @@ def attempts_of(slot: Slot) -> tuple[AttemptRecord, ...]:
     """The call's attempts, also for a plain transcript or an older format, which list none."""
     if slot.attempts or not slot.started:
         return slot.attempts
-    judged = slot.judged or _NOT_JUDGED
+    judged = slot.judged or NOT_JUDGED
     earlier = [
         AttemptRecord(each.status, each.name, each.arguments, began=each.began, ended=each.ended)
         for each in judged.earlier
@@ -147,16 +149,16 @@ def attempts_of(slot: Slot) -> tuple[AttemptRecord, ...]:
     return *earlier, AttemptRecord(state, began=judged.began, ended=judged.ended)
 
 
-def outcome_of_attempts(attempts: Iterable[AttemptRecord]) -> Outcome:
+def outcome_of_attempts(attempts: Iterable[AttemptRecord]) -> AttemptOutcome:
     """How several attempts at one call ended. A failure hides no earlier success or doubt."""
-    outcome: Outcome = "failed"
+    outcome: AttemptOutcome = "failed"
     for attempt in attempts:
         if attempt.state != "failed":
             outcome = "ok" if attempt.state == "ok" else "unknown"
     return outcome
 
 
-def latest_outcome(attempts: Sequence[AttemptRecord]) -> Outcome:
+def latest_outcome(attempts: Sequence[AttemptRecord]) -> AttemptOutcome:
     """How the attempts with the call's latest arguments ended."""
     return outcome_of_attempts(attempts if len(attempts) == 1 else by_arguments(attempts)[-1])
 
@@ -207,7 +209,7 @@ def held(slot: Slot) -> Slot:
     waited_before = slot.pending_id and not slot.pending
     pending_id = f"{slot.pending_id}+" if waited_before else slot.pending_id
     asked = Slot(slot.call, pending_id=pending_id, runs=slot.runs, attempts=_all_ended(slot))
-    return _moved(asked, pending=True)
+    return _checked(asked, replace(asked, pending=True))
 
 
 def held_by_rule(slot: Slot, call: ToolCall, rule: str) -> Slot:
@@ -224,7 +226,8 @@ def allowed(slot: Slot, arguments: dict[str, Any] | None, by: str) -> Slot:
     shown = slot.shown or slot.call
     slot = slot if arguments is None else edited(slot, arguments)
     decision = Decision("allowed" if slot.call == shown else "edited", by)
-    return _moved(slot, pending=False, allowed=slot.call, decision=decision, shown=None)
+    after = replace(slot, pending=False, allowed=slot.call, decision=decision, shown=None)
+    return _checked(slot, after)
 
 
 def denied(slot: Slot, decision: Decision) -> Slot:
@@ -246,7 +249,7 @@ def reported(slot: Slot) -> Slot:
 
 def refused_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
     """A rule has refused an attempt. If it was the first, the record keeps what the rule saw."""
-    judged = replace(slot.judged or _NOT_JUDGED, refused_by=rule)
+    judged = replace(slot.judged or NOT_JUDGED, refused_by=rule)
     if attempts_of(slot):
         return replace(slot, judged=judged)
     return replace(_as_call(slot, call), judged=replace(judged, ended=tick))
@@ -258,17 +261,17 @@ def refused_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
 def attempt_began(slot: Slot, call: ToolCall, is_repeat: bool = False, tick: int = 0) -> Slot:
     """The tool is entered. `call` has the tool's name and the arguments that it really gets."""
     slot = slot if call is slot.call else _as_call(slot, call)
-    attempt = _RUNNING
-    if is_repeat or tick:
-        attempt = AttemptRecord("running", is_repeat=is_repeat, began=tick)
-    return _moved(slot, started=True, attempts=(*attempts_of(slot), attempt))
+    attempt = AttemptRecord("running", None, None, is_repeat, tick)
+    return _checked(slot, replace(slot, started=True, attempts=(*attempts_of(slot), attempt)))
 
 
-def attempt_moved(slot: Slot, index: int, state: Outcome | Literal["running", "suspended"]) -> Slot:
+def attempt_moved(
+    slot: Slot, index: int, state: AttemptOutcome | Literal["running", "suspended"]
+) -> Slot:
     """The attempt with this index ends, or its sub-agent pauses or goes on."""
     attempts = list(attempts_of(slot))
     attempts[index] = replace(attempts[index], state=state)
-    return _moved(slot, attempts=tuple(attempts))
+    return _checked(slot, replace(slot, attempts=tuple(attempts)))
 
 
 def with_end_tick(slot: Slot, tick: int) -> Slot:
@@ -283,7 +286,7 @@ def with_sub_runs(slot: Slot, runs: SubRuns) -> Slot:
 
 def cut_short(slot: Slot) -> Slot:
     """Nobody will see the end of the attempts that are still under way, as after a crash."""
-    return _moved(slot, attempts=_all_ended(slot))
+    return _checked(slot, replace(slot, attempts=_all_ended(slot)))
 
 
 # Its result.
@@ -291,11 +294,11 @@ def cut_short(slot: Slot) -> Slot:
 
 def finished(slot: Slot, result: Message, why_not_run: WhyNotRun | None = None) -> Slot:
     """The call has come out of the middleware with this result."""
-    attempts = _all_ended(slot)
-    status: Status = latest_outcome(attempts) if attempts else "not_run"
-    why = None if attempts else why_not_run or ("refused" if result.is_error else "answered")
-    ended = {"result": result, "status": status, "attempts": attempts, "why_not_run": why}
-    return _moved(slot, pending=False, allowed=None, **ended)
+    ended = replace(slot, result=result, pending=False, allowed=None)
+    if attempts := _all_ended(slot):
+        return _checked(slot, replace(ended, status=latest_outcome(attempts), attempts=attempts))
+    why_not_run = why_not_run or ("refused" if result.is_error else "answered")
+    return _checked(slot, replace(ended, status="not_run", why_not_run=why_not_run))
 
 
 def abandoned(slot: Slot, cause: str, why_not_run: WhyNotRun = "skipped") -> Slot:
@@ -303,7 +306,8 @@ def abandoned(slot: Slot, cause: str, why_not_run: WhyNotRun = "skipped") -> Slo
     if not slot.started:
         return finished(slot, slot.call.result(f"Not run: {cause}.", is_error=True), why_not_run)
     result = slot.call.result(UNKNOWN_OUTCOME.format(cause), is_error=True)
-    return _moved(slot, result=result, status="unknown", allowed=None, attempts=_all_ended(slot))
+    after = replace(slot, result=result, status="unknown", allowed=None, attempts=_all_ended(slot))
+    return _checked(slot, after)
 
 
 def answered(slot: Slot, content: str, is_error: bool, decision: Decision | None = None) -> Slot:
@@ -320,8 +324,8 @@ def answered(slot: Slot, content: str, is_error: bool, decision: Decision | None
         why = "denied"
     else:
         why = "refused" if is_error and not slot.pending else "answered"
-    given = {"result": result, "decision": decision, "why_not_run": why}
-    return _moved(slot, pending=False, allowed=None, **given)
+    after = replace(slot, result=result, pending=False, allowed=None, decision=decision)
+    return _checked(slot, replace(after, why_not_run=why))
 
 
 def overruled(slot: Slot, result: Message, decision: Decision | None) -> Slot:
@@ -337,8 +341,8 @@ def replayed(slot: Slot, saved: Slot, result: Message | None) -> Slot:
         slot = replace(slot, result=result, pending=False, allowed=None)
     if slot.started != saved.started:
         return slot
-    course = {"attempts": saved.attempts, "runs": saved.runs, "judged": saved.judged}
-    return replace(slot, call=saved.call, why_not_run=saved.why_not_run, **course)
+    slot = replace(slot, call=saved.call, attempts=saved.attempts, why_not_run=saved.why_not_run)
+    return replace(slot, runs=saved.runs, judged=saved.judged)
 
 
 # In the transcript.
@@ -389,13 +393,12 @@ def from_message(result: Message, asked: ToolCall) -> Slot:
     )
 
 
-def _moved(slot: Slot, **changes: Any) -> Slot:
-    """The record with these changes. It is a bug if the table has no such move."""
-    moved = replace(slot, **changes)
-    source, dest = state_of(slot), state_of(moved)
+def _checked(before: Slot, after: Slot) -> Slot:
+    """Give `after`. It is a bug if the table has no move that leads there from `before`."""
+    source, dest = state_of(before), state_of(after)
     if source != dest and (source, dest) not in MOVES:
-        raise RuntimeError(f"the call to {slot.call.name} cannot go from {source} to {dest}")
-    return moved
+        raise RuntimeError(f"the call to {after.call.name} cannot go from {source} to {dest}")
+    return after
 
 
 def _as_call(slot: Slot, call: ToolCall) -> Slot:
@@ -412,10 +415,10 @@ def _as_call(slot: Slot, call: ToolCall) -> Slot:
 
 def _all_ended(slot: Slot) -> tuple[AttemptRecord, ...]:
     """The call's attempts, with an unknown outcome for any that has not ended."""
-    return tuple(
-        replace(each, state="unknown") if each.state in ("running", "suspended") else each
-        for each in attempts_of(slot)
-    )
+    attempts = attempts_of(slot)
+    if len(attempts) == 1 and attempts[0].state in OUTCOMES:
+        return attempts
+    return tuple(e if e.state in OUTCOMES else replace(e, state="unknown") for e in attempts)
 
 
 def _with_unique_ids(calls: Sequence[ToolCall], position: int) -> Iterable[ToolCall]:

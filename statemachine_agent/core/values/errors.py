@@ -40,7 +40,7 @@ class LimitReached(Halt):
 
 
 class CallWaits(BaseException):
-    """A call cannot end until its run has paused and gone on. The engine catches this.
+    """Raised in a call that needs its run to pause, as for an approval. The engine catches it.
 
     Like a cancellation it is no `Exception`, so that it passes a `wrap_tool` that catches those.
     """

@@ -9,12 +9,18 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from .call import Slot, attempts_of, call_of, from_message, latest_outcome, outcome_of_attempts
+from .call import (
+    NOT_JUDGED,
+    Slot,
+    attempts_of,
+    call_of,
+    from_message,
+    latest_outcome,
+    outcome_of_attempts,
+)
 from .message import Message, ToolCall
 from .path import Hop
 from .story import AttemptRecord, Decision, Judged, Status
-
-_NOT_JUDGED = Judged()
 
 
 class Node(Struct, gc=False):
@@ -85,7 +91,7 @@ class CallEvent(Struct, gc=False):
     """The tick of the call's start, by which an end can be paired with its start."""
     may_still_run: bool = False
     """Whether any of its attempts was cut short."""
-    judged: Judged = _NOT_JUDGED
+    judged: Judged = NOT_JUDGED
     decision: Decision | None = None
 
 
@@ -135,7 +141,7 @@ def events_of(slot: Slot, is_own: bool = True, *, goes_on: bool = False) -> list
 
     A call that has no result counts as cut short, unless it `goes_on` to a further attempt.
     """
-    judged, decision, attempts = slot.judged or _NOT_JUDGED, slot.decision, attempts_of(slot)
+    judged, decision, attempts = slot.judged or NOT_JUDGED, slot.decision, attempts_of(slot)
     if not attempts:
         end = CallEvent(slot.call, "not_run", slot.result, is_own, judged.ended)
         end.judged, end.decision = judged, decision
@@ -149,7 +155,7 @@ def events_of(slot: Slot, is_own: bool = True, *, goes_on: bool = False) -> list
         end.judged, end.decision = judged, decision
         events += [start, end]
         if end.status != "failed":  # A person's decision does not cover the attempts after this.
-            judged, decision = _NOT_JUDGED, None
+            judged, decision = NOT_JUDGED, None
     end.result = slot.result
     if slot.outcome != latest_outcome(attempts) and not goes_on:
         end.status = slot.outcome  # Its result was lost, or a fork gave it another.

@@ -44,18 +44,16 @@ class Log(Sequence[T]):
             A log of this one's items and then the new ones.
         """
         items, length = self._items, self._length
-        count = len(new)
-        end = length + count
-        if len(items) == length:
+        end = length + len(new)
+        is_at_the_end = len(items) == length
+        if is_at_the_end:
             items += new
-        # This is a fork if the shared list goes on with other items. Checking after the append also
-        # catches another thread that appended first.
-        if count == 1:
-            forked = items[length] is not new[0]
-        else:
-            forked = len(items) < end or any(map(is_not, items[length:end], new))
+        # The shared list may go on with other items, also if another thread has just appended.
+        if not is_at_the_end or len(items) != end:
+            is_fork = len(items) < end or any(map(is_not, items[length:end], new))
+            items = [*items[:length], *new] if is_fork else items
         view: Log[T] = object.__new__(Log)
-        view._items, view._length = [*items[:length], *new] if forked else items, end
+        view._items, view._length = items, end
         return view
 
     def since(self, start: int) -> list[T]:

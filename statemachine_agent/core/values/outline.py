@@ -68,7 +68,7 @@ class RulesOutline:
     facts: tuple[FactOutline, ...] = ()
     phases: tuple[PhaseOutline, ...] = ()
     ungoverned: tuple[str, ...] = ()
-    """The tools that none of its rules governs."""
+    """The tools that have no rule."""
 
 
 @attrs.frozen

@@ -45,7 +45,7 @@ class Gauge(Struct, frozen=True):
 
 
 class Checkpoint(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What `Run.fork` needs of a run between two turns, and the hop and the transcript lack."""
+    """The rest of a run's state between two turns, which `Run.fork` needs to go back there."""
 
     usage: Usage
     gauges: Mapping[str, Gauge]
@@ -53,7 +53,7 @@ class Checkpoint(Struct, frozen=True, omit_defaults=True, gc=False):
     feedback: tuple[str, ...] = ()
     empty_replies: int = 0
     kept: tuple[str, ...] = ()
-    """Only in a saved run: the notes that are left out, being as at the checkpoint before."""
+    """Only in a saved run: the names of the notes that are the same as at the last checkpoint."""
 
 
 class Exchange(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -134,7 +134,7 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     checkpoint: Checkpoint | None = None
     """If it leads into the next turn, what `Run.fork` needs to go on from here.
 
-    On a hop to "done", it is of the moment before the hop, if anything in it has changed.
+    On a hop to "done", it has the state before the hop, and is None if the hop changed nothing.
     """
     first_notes: Mapping[str, Any] | None = None
     """On a run's first hop, any notes that the run began with."""

@@ -52,7 +52,7 @@ def _plain_sub_run(run: Run) -> dict[str, Any]:
 def as_json_only(run: Run) -> Run:
     """A sub-agent's run with a `repr` in place of each value that is not JSON.
 
-    A sub-agent that was never meant to be saved must not keep its parent from being saved.
+    Otherwise a sub-agent that holds such a value would keep its parent from being saved.
     """
 
     def hook(value: object) -> object:

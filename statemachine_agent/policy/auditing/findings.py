@@ -91,7 +91,7 @@ def _with_failures(run: Run, failed: Callable[[str], object]) -> Run:
 
 
 def _answers(run: Run, is_run: bool) -> dict[int, str]:
-    """Each answer that stood: the caller spoke next, or the transcript ends with it.
+    """Find the answers that the user was given: the user spoke next, or the transcript ends there.
 
     Unlike a list of messages, a real run knows whether its last words were an answer.
     """

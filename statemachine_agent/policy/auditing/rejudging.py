@@ -35,7 +35,7 @@ class Finding:
 
 
 class Rejudged(NamedTuple):
-    """A call as it ended, or an answer, with what the rules say of it as it was about to start."""
+    """A call or an answer, with what the rules would have said just before it."""
 
     position: int
     """How many messages the history of the top run had."""
@@ -45,14 +45,16 @@ class Rejudged(NamedTuple):
 
 @attrs.frozen
 class Rejudging:
+    """How to judge again. An audit and a replay differ in these settings."""
+
     deps: Any = None
     counts_approvals: bool = True
-    """Without this, a call that a person allowed is found to ask."""
+    """If it is false, a person's approval is ignored, so a finding shows that the rule asks."""
     answers_of: Callable[[Run], Mapping[int, str]] = lambda _: {}
-    """A run's answers to judge, by the number of messages that its history then had."""
+    """Gives a run's answers, each under the number of messages that came before it."""
 
     def of_tree(self, program: Program, run: Run, top: Run | None = None) -> list[Rejudged]:
-        """Under an agent's own rules and phases, and under those of its sub-agents."""
+        """Judge a run by its agent's rules and phases, and each sub-agent's run by its own too."""
         every = self.under(rulebooks_of(program), run, top)
         by_result = {id(e.end.result): number for number, e in enumerate(every) if e.end.result}
         programs = {path[0].name: below for path, below in program.tree() if len(path) == 1}

@@ -14,9 +14,8 @@ from msgspec import structs
 
 from statemachine_agent import Context, Run, ToolCall
 from statemachine_agent.core.concurrency.threads import in_thread
-from statemachine_agent.core.judging import CUT_SHORT, STILL_RUNNING, Case, Refusal, Touch
+from statemachine_agent.core.judging import CUT_SHORT, STILL_RUNNING, Case, Refusal, Touch, clashes
 from statemachine_agent.core.machine.program import Program
-from statemachine_agent.core.ordering import clashes
 from statemachine_agent.core.values.history import CallEvent, open_timeline
 
 from ..language.conditions import DONE
@@ -26,7 +25,7 @@ from ..prover.reachability import review
 from .knowledge import Knowledge
 from .verdict import Breach, Verdict, out_of_phase, reason_of
 
-_QUICK = 0.0005
+_QUICK_SECONDS = 0.0005
 """The event loop waits this long for the user's functions, if they took no longer last time."""
 
 
@@ -45,7 +44,7 @@ class RuleJudge:
     """Everything that it knows comes from the transcript, so it needs to save nothing."""
 
     def __init__(self, book: Rulebook, top: Run | None) -> None:
-        self._book, self._top, self._linger = book, top, _QUICK
+        self._book, self._top, self._linger = book, top, _QUICK_SECONDS
         self._history: Knowledge | None = None
         """What is known from the transcript, which lacks the calls of the open batch."""
         self._read_to = 0, 0
@@ -153,8 +152,8 @@ class RuleJudge:
                 work = in_thread(partial(verdict.breaches, case.is_approved), self._linger)
                 return (await work).unwrap()
             finally:
-                was_quick = perf_counter() - began < _QUICK and not awaited
-                self._linger = _QUICK if was_quick else 0
+                was_quick = perf_counter() - began < _QUICK_SECONDS and not awaited
+                self._linger = _QUICK_SECONDS if was_quick else 0
                 for each in awaited:
                     each.cancel()
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from statemachine_agent import Next, Run, Step, Tool, name_of
-from statemachine_agent.core.engine.stand_ins import judge_of
+from statemachine_agent.core.engine.scope import scope_of
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.settings import choices
 from statemachine_agent.core.values.outline import PhaseOutline, RulesOutline
@@ -75,7 +75,9 @@ class Phases(Enforcing):
     async def wrap(self, step: Step, call_next: Next) -> Run:
         # The model is sent the phase's request. The run keeps the full list of tools, since a call
         # of the reply may come after a move. The judge refuses what the phase then does not offer.
-        machine, judge = self._rulebook(step.agent.program).phases, judge_of(step, self)
+        program, judges = step.agent.program, scope_of(step).judges
+        machine = self._rulebook(program).phases
+        judge = judges.own[program.judging.index(self)] if judges else None
         assert machine is not None
         assert isinstance(judge, RuleJudge)
         phase, whole = machine.phases[judge.known.phase], step.request
@@ -120,9 +122,9 @@ def _move_to(phase: Phase) -> Tool[..., str]:
     description = (
         phase.description or f"Move on to the phase {phase.name}, which has its own tools."
     )
-    function = partial(_moved, name=phase.name)
+    function = partial(_announce_move, name=phase.name)
     return Tool(function, name=move_tool(phase.name), description=description, repeatable=True)  # type: ignore[arg-type]
 
 
-async def _moved(name: str) -> str:
+async def _announce_move(name: str) -> str:
     return f"You are now in the phase {name}."

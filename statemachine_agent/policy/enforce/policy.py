@@ -64,11 +64,11 @@ class Policy(Enforcing):
             FactOutline(each.name, each.per, each.after, each.until, how_it_is_set(each))
             for each in book.facts.values()
         ]
-        rules = tuple(map(_outline_of, book.rules))
+        rules = tuple(map(_rule_outline, book.rules))
         return RulesOutline(rules, tuple(facts), ungoverned=_ungoverned(book, program))
 
 
-def _outline_of(rule: Require) -> RuleOutline:
+def _rule_outline(rule: Require) -> RuleOutline:
     every = list(leaves(*rule.conditions))
     negated = [each.of for each in every if isinstance(each, Not)]
     return RuleOutline(

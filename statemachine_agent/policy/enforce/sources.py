@@ -22,7 +22,7 @@ class Source:
         self._is_results, self._lock = is_results, threading.Lock()
         self._added: list[tuple[str, Any]] = []
         self._read: list[tuple[str, str]] = []
-        """Each text that has been indexed, with the arguments that it may have echoed."""
+        """Each indexed text, with its call's arguments. A word that is in both was only echoed."""
         self._with_piece: dict[str, list[tuple[str, str]]] = {}
 
     def add(self, text: str, arguments: Any = None) -> None:
@@ -51,7 +51,7 @@ class Source:
 def words_in(value: Any, fields: Container[str] | None) -> Iterator[str]:
     """The text of each item of a JSON value, at any depth.
 
-    A key counts too unless it is among `fields`. With None, every key is taken for a field's name.
+    A dict's keys are data too, apart from those in `fields`. If `fields` is None, no key is.
     """
     waiting = [value]
     while waiting:
@@ -70,7 +70,7 @@ def words_in(value: Any, fields: Container[str] | None) -> Iterator[str]:
 
 
 def _has_word(text: str, word: str, joiners: str) -> bool:
-    """Whether `word` stands in `text` with no letter or digit beside it, or across a joiner."""
+    """Whether `text` has `word` as a whole. "ann" is no whole word of "joann" or "ann.lee"."""
     start = text.find(word) if word.strip() else -1
     while start >= 0:
         end = start + len(word)

@@ -30,12 +30,14 @@ from .sources import words_in
 class Breach(NamedTuple):
     rule: Require
     advice: tuple[str, ...]
-    """What to tell the model about each condition that lacks."""
+    """What to tell the model about each condition that does not hold."""
     asks: bool
     """Whether a person's approval would satisfy the rule."""
 
 
 class Verdict:
+    """The rules, applied to one call at one moment. It may be used on any thread."""
+
     def __init__(
         self,
         book: Rulebook,
@@ -46,7 +48,7 @@ class Verdict:
     ) -> None:
         self._book, self._known, self._context, self._wait = book, known, context, wait
         self._name, self._arguments = call.name, book.toolbox.arguments(call)
-        self._is_unread = not isinstance(call.arguments, dict)
+        self._has_invalid_arguments = not isinstance(call.arguments, dict)
         self._answers: dict[Hashable, bool] = {}
 
     def breaches(self, is_approved: bool) -> list[Breach]:
@@ -58,19 +60,19 @@ class Verdict:
 
     def _breach(self, rule: Require, is_approved: bool) -> Breach | None:
         lacking: list[Condition] = []
-        beyond_approval: list[Condition] = []
+        even_if_approved: list[Condition] = []
         for condition in rule.conditions:
-            # A function is not asked about a call that is refused already, as `and` would not.
-            if beyond_approval and isinstance(condition, Holds):
+            # As with Python's `and`, a function is not called once the rule has already failed.
+            if even_if_approved and isinstance(condition, Holds):
                 continue
             if not self._holds(condition, is_approved):
                 lacking.append(condition)
                 if not self._holds(condition, True):
-                    beyond_approval.append(condition)
+                    even_if_approved.append(condition)
         if not lacking:
             return None
-        told = (advice(c, self._arguments, self._book.phases) for c in beyond_approval or lacking)
-        return Breach(rule.written, tuple(told), asks=not beyond_approval)
+        told = (advice(c, self._arguments, self._book.phases) for c in even_if_approved or lacking)
+        return Breach(rule.written, tuple(told), asks=not even_if_approved)
 
     def _holds(self, condition: Condition, is_approved: bool) -> bool:
         known = self._known
@@ -91,7 +93,7 @@ class Verdict:
                 return known.phase == name
             case From(argument=argument):
                 value = self._arguments.get(argument)
-                if self._is_unread or value is IN_DOUBT:
+                if self._has_invalid_arguments or value is IN_DOUBT:
                     return False
                 fields = (
                     self._book.toolbox.field_names(self._name)

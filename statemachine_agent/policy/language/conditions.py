@@ -20,7 +20,7 @@ DONE = "done"
 """What a rule calls any answer."""
 
 
-def name_of(thing: Any) -> str:
+def given_name(thing: Any) -> str:
     """The name of a tool or a function."""
     while hasattr(thing, "func") and not hasattr(thing, "__name__"):  # A `functools.partial`.
         thing = thing.func
@@ -69,7 +69,7 @@ class Fact(Condition):
         after: The tools that set it, by succeeding. The newest result is its value.
         until: The tools that end it. It stops being true as soon as one of them starts.
         per: The name of an argument. There is then one fact for each of its values. For a tool of
-            `after` that has no such argument, it is that field of the result.
+            `after` that has no such argument, the key is that field of the result.
         key: A function that normalises that value, such as `str.upper`.
         when: A function of the result. Where it is false, the call ends the fact instead.
         even_if_failed: Whether a call that fails sets it too.
@@ -110,8 +110,9 @@ class Fact(Condition):
 
 
 class Phase(Condition):
-    """A stage of the work, with its own tools, prompt and model. In a rule, it holds while the run
-    is in it.
+    """A stage of the work, with its own tools, prompt and model.
+
+    As a condition of a rule, it holds while the run is in it.
 
     Args:
         name: Its name, of letters, digits, "_" and "-".
@@ -151,8 +152,8 @@ class Phase(Condition):
         self.name, self.system, self.description, self.at_most = name, system, description, at_most
         self.tools = as_refs(tools, who)
         self.model = None if model is None else as_model(model, who)
-        self.to = tuple(map(name_of, [to] if isinstance(to, str | Phase) else to))
-        self.on = {tool: name_of(dest) for tool, dest in (on or {}).items()}
+        self.to = tuple(map(given_name, [to] if isinstance(to, str | Phase) else to))
+        self.on = {tool: given_name(dest) for tool, dest in (on or {}).items()}
 
     def __repr__(self) -> str:
         return self.name
@@ -193,7 +194,7 @@ class From(Condition):
         return (USER, *self.tools) if self.from_user else self.tools
 
     def __repr__(self) -> str:
-        return f'From("{self.argument}", {", ".join(map(name_of, self._sources))})'
+        return f'From("{self.argument}", {", ".join(map(given_name, self._sources))})'
 
 
 class Approved(Condition):
@@ -204,7 +205,7 @@ class Approved(Condition):
 
 
 APPROVED: Condition = Approved()
-"""Holds if a person has allowed this very call. The run pauses to ask if that is all that lacks."""
+"""Holds if a person has allowed this very call. If only that is missing, the run pauses to ask."""
 
 
 class Holds(Condition):
@@ -221,7 +222,7 @@ class Holds(Condition):
         """The facts that it reads. They are found as the agent is built."""
 
     def __repr__(self) -> str:
-        return name_of(self.function)
+        return given_name(self.function)
 
 
 class Not(Condition):
@@ -296,9 +297,9 @@ class Require:
             raise TypeError("Require takes tools and conditions, as in Require(refund, verified)")
         self.conditions = Both(*map(as_condition, conditions)).parts
         self.written: Require = self
-        """The rule as the user wrote it. In an agent's own copy, each tool is a name."""
+        """The rule as the user wrote it. An agent keeps a copy in which the tools are names."""
 
     def __repr__(self) -> str:
-        names = [f'"{DONE}"' if each == DONE else name_of(each) for each in self.written.tools]
+        names = [f'"{DONE}"' if each == DONE else given_name(each) for each in self.written.tools]
         tools = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
         return f"Require({tools}, {', '.join(map(repr, self.written.conditions))})"

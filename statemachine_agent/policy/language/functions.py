@@ -20,6 +20,8 @@ Wait = Callable[[Awaitable[Any]], Any]
 
 
 class _Converter:
+    """Turns an argument or a result into the type of one parameter."""
+
     def __init__(self, parameter: Parameter, shape: Shape, is_from_text: bool = False) -> None:
         self._is_from_text = is_from_text
         """Whether the tool returns a string, so that the result 12345 is no number."""
@@ -129,7 +131,7 @@ class ResultCheck:
         self._function, self._convert = function, every[0].from_result
 
     def __call__(self, text: str | None) -> bool | None:
-        """Its verdict on a result; or None, if there is no result or it raises."""
+        """Whether the result passes; or None, if there is no result or the function raises."""
         try:
             if text is None:
                 return None

@@ -31,7 +31,7 @@ class PhaseMachine:
             try:
                 self.tools[phase.name] = toolbox.names(each for each in phase.tools if each != DONE)
                 moves = {
-                    name: to for ref, to in phase.on.items() for name in toolbox.real_names([ref])
+                    name: to for ref, to in phase.on.items() for name in toolbox.tool_names([ref])
                 }
             except ValueError as error:
                 raise ValueError(f"phase {phase.name!r}: {error}") from None

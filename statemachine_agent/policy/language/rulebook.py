@@ -102,7 +102,7 @@ class Rulebook:
         return bound
 
     def _bound_fact(self, fact: Fact) -> Fact:
-        names = self.toolbox.real_names
+        names = self.toolbox.tool_names
         bound: Fact = changed(fact, after=names(fact.after), until=names(fact.until))
         if vars(known := self.facts.setdefault(fact.name, bound)) != vars(bound):
             raise ValueError(f"two different facts are named {fact.name!r}; rename one")

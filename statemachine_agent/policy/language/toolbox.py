@@ -9,19 +9,19 @@ from typing import Any
 from statemachine_agent import Tool, ToolCall
 from statemachine_agent.core.settings import choices
 
-from .conditions import DONE, name_of
+from .conditions import DONE, given_name
 
 IN_DOUBT = object()
-"""Stands for a default on which the tools of one name disagree."""
+"""Takes the place of a default value, if two tools of one name have different ones."""
 
 
 class Toolbox:
-    """Without `tools`, as in an audit with no agent, any name is taken on trust."""
+    """Finds tools by name or by function. With no `tools`, as in an audit, any name is accepted."""
 
     def __init__(self, tools: Iterable[Tool[..., Any]] | None) -> None:
-        self._is_open = tools is None
+        self._accepts_any_name = tools is None
         self.by_name: dict[str, list[Tool[..., Any]]] = {}
-        """Sub-agents may have different tools of one name."""
+        """A list for each name, since sub-agents may have different tools of one name."""
         self._defaults: dict[str, dict[str, Any]] = {}
         for each in tools or ():
             self._add(each)
@@ -44,21 +44,21 @@ class Toolbox:
         return tuple(dict.fromkeys(name for ref in refs for name in self._names(ref)))
 
     def _names(self, ref: Any) -> list[str]:
-        function, name = getattr(ref, "function", ref), name_of(ref)
+        function, name = getattr(ref, "function", ref), given_name(ref)
         every = [tool for tools in self.by_name.values() for tool in tools]
         if isinstance(ref, Tool) and name in self.by_name:
             return [name]  # One function may be several tools, and this says which is meant.
         if found := [tool.name for tool in every if tool.function == function]:
             return found
-        if self._is_open and callable(ref):
+        if self._accepts_any_name and callable(ref):
             with suppress(TypeError, ValueError):  # It is read only for its defaults.
                 self._add(ref if isinstance(ref, Tool) else Tool(ref))
-        if not self._is_open and name not in self.by_name:
+        if not self._accepts_any_name and name not in self.by_name:
             raise ValueError(f"no tool is named {name!r}; {choices(name, self.by_name)}")
         return [name]
 
-    def real_names(self, refs: Iterable[Any]) -> tuple[str, ...]:
-        """`names`, for the tools that set or end a fact, or make a move."""
+    def tool_names(self, refs: Iterable[Any]) -> tuple[str, ...]:
+        """Like `names`, where "done" makes no sense: for `after=`, `until=` and `on=`."""
         if DONE in (refs := list(refs)) or DONE in (names := self.names(refs)):
             raise ValueError(f"{DONE!r} stands for an answer, which changes no fact and no phase")
         return names
@@ -75,7 +75,7 @@ class Toolbox:
         )
 
     def field_names(self, name: str) -> Container[str] | None:
-        """The keys that the tool's schema itself supplies; or None, if its schema is not known."""
+        """The names of all the fields in the tool's schema; or None, if it is unknown."""
         if name not in self.by_name:
             return None
         return {key for each in self.by_name[name] for key in _field_names(each.schema.parameters)}

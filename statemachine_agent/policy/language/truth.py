@@ -1,4 +1,4 @@
-"""How a call changes a fact. A run and a proof both follow these three functions."""
+"""How a call changes a fact. A run and a proof both use these three functions."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from statemachine_agent.core.printable import head_and_tail
 
-from .conditions import Both, Condition, Either, Fact, From, Holds, Joined, Not, Phase
+from .conditions import USER, Both, Condition, Either, Fact, From, Holds, Joined, Not, Phase
 from .phase_machine import PhaseMachine
 
 
@@ -22,7 +22,7 @@ def label(condition: Condition) -> str:
         case Not(of=of):
             return f"not {label(of)}"
         case From():
-            sources = [*["the user"] * condition.from_user, *condition.tools]
+            sources = ["the user" if each is USER else each for each in condition._sources]
             return f'"{condition.argument}" is from {_any_of(sources)}'
         case Holds():
             return repr(condition)
@@ -50,7 +50,7 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
         case Not(of=phase):
             return f"The run must not be in the phase {phase}."
         case From(argument=argument):
-            sources = ["the user has written"] * lacking.from_user
+            sources = ["the user has written"] if lacking.from_user else []
             sources += [f"{_any_of(lacking.tools)} has returned"] if lacking.tools else []
             return f'"{argument}" must be a value that {" or that ".join(sources)}.'
         case Holds(function=function):

@@ -16,6 +16,7 @@ from .powers import ANY_PARAMETER, Powers, identity, powers_of, tree_of
 from .text import fact_lines, parsed, rule_line, written
 
 _REACHING_DOWN = ("tokens", "dollars", "seconds")
+"""The limits of an agent that hold for its sub-agents too."""
 
 
 def lock_of(agent: Agent) -> str:
@@ -37,13 +38,13 @@ def widenings(agent: Agent, lock: str) -> list[str]:
                 p.bounds[quantity].limit for p in (*above, program) if quantity in p.bounds
             ]:
                 now.limits[quantity] = min(limits)
-        changes = [*_limits(then, now), *_tools(then, now), *_phases(then, now)]
-        changes += [*_rules(then, now, program, above), *_gates(then, now, program)]
+        changes = [*_wider_limits(then, now), *_wider_tools(then, now), *_wider_phases(then, now)]
+        changes += [*_lost_rules(then, now, program, above), *_lost_gates(then, now, program)]
         found += [where + each for each in changes]
     return found
 
 
-def _limits(then: Powers, now: Powers) -> Iterator[str]:
+def _wider_limits(then: Powers, now: Powers) -> Iterator[str]:
     gone = {f"calls to {tool}" for tool in then.tools.keys() - now.tools.keys()}
     gone |= {f"entries to {name}" for name in then.offers.keys() - now.offers.keys() if now.offers}
     for what, was in then.limits.items():
@@ -55,7 +56,7 @@ def _limits(then: Powers, now: Powers) -> Iterator[str]:
             yield f"the limit on {what} was {was:,.12g}, and {now_is}"
 
 
-def _tools(then: Powers, now: Powers) -> Iterator[str]:
+def _wider_tools(then: Powers, now: Powers) -> Iterator[str]:
     for name, parameters in now.tools.items():
         if (known := then.tools.get(name)) is None:
             yield f"the tool {name} is new"
@@ -65,7 +66,7 @@ def _tools(then: Powers, now: Powers) -> Iterator[str]:
             yield f"the tool {name} {new}"
 
 
-def _phases(then: Powers, now: Powers) -> Iterator[str]:
+def _wider_phases(then: Powers, now: Powers) -> Iterator[str]:
     if then.first_phase is None:
         return
     if now.first_phase is None:
@@ -79,7 +80,7 @@ def _phases(then: Powers, now: Powers) -> Iterator[str]:
             yield f"the phase {name} now offers {tool}"
     for (name, tool), dest in now.moves.items():
         was = then.moves.get((name, tool))
-        # A tool's move is no wider than one that the model could make at will.
+        # A new move allows nothing new if the model could already go there with `go_to_`.
         if was != dest and (name, move_tool(dest)) not in then.moves:
             yield f"{tool} now leads from the phase {name} to {dest}"
     for (name, tool), dest in then.moves.items():
@@ -87,7 +88,7 @@ def _phases(then: Powers, now: Powers) -> Iterator[str]:
             yield f"{tool} no longer leads from the phase {name} to {dest}"
 
 
-def _rules(then: Powers, now: Powers, program: Program, above: list[Program]) -> Iterator[str]:
+def _lost_rules(then: Powers, now: Powers, program: Program, above: list[Program]) -> Iterator[str]:
     tools = {DONE, *(tool.name for _, each in program.tree() for tool in each.tools)}
     has_same_facts = set(fact_lines(then)) <= set(fact_lines(now))
     kept = {rule_line(tool, each, now) for tool, each in now.rules if has_same_facts}
@@ -111,8 +112,8 @@ def _phases_lacking(condition: Condition, program: Program) -> str | None:
     return next((p.name for p in plain if isinstance(p, Phase) and p.name not in known), None)
 
 
-def _gates(then: Powers, now: Powers, program: Program) -> Iterator[str]:
-    """A check that proves nothing may give way only to a person who approves every call."""
+def _lost_gates(then: Powers, now: Powers, program: Program) -> Iterator[str]:
+    """A check such as a `Guard` may be removed only if a person now approves every call."""
     for tool, said in then.gates:
         is_kept = tool not in now.tools or (tool, said) in now.gates
         if not is_kept and not prove_bound(program, Require(tool, APPROVED), identity):

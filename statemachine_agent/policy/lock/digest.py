@@ -36,7 +36,7 @@ _IGNORED = ("ctx", "kind", "type_comment", "returns", "decorator_list")
 
 
 def digest(function: Any) -> str:
-    """Of its code, the plain constants that it reads, and its module's functions that it calls.
+    """A digest of its code, of the constants that it reads, and of its module's helpers.
 
     It is the same on every version of Python. Raises `ValueError` if there is no source to read.
     """
@@ -75,7 +75,7 @@ def _described(function: Any, seen: list[Any]) -> object:
 
 
 def _of_method(function: Any, owner: object, seen: list[Any]) -> object:
-    """With the attributes and methods of its object that it names."""
+    """Describe a method, with the attributes and other methods of its object that it names."""
     if places := [place for place, each in enumerate(seen) if each is function]:
         return places
     own, names = _described(function, seen), set(_outside_names(function.__code__))
@@ -86,7 +86,7 @@ def _of_method(function: Any, owner: object, seen: list[Any]) -> object:
 def _values(
     values: Mapping[Any, Any], module: str | None, seen: list[Any], names: Collection[str] = ()
 ) -> list[object]:
-    """Those that the digest sees. `names` are the attributes that the function may read of them."""
+    """Describe the values that the digest can see. `names` are the attributes that are read."""
     described = (
         (name, _value(values[name], module, seen, names)) for name in sorted(values, key=str)
     )
@@ -151,12 +151,12 @@ def _outside_names(code: CodeType) -> Iterator[str]:
 
 
 def _nodes(function: FunctionType) -> list[ast.AST]:
-    """Its definition. Among the lambdas of one line, it is found by the columns of its code."""
+    """The function's syntax tree. Lambdas on one line are told apart by their columns."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
     found: list[ast.AST] = []
-    for node in ast.walk(_parsed(source)):
+    for node in ast.walk(_syntax_tree(source)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
             if (first, getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name):
@@ -176,7 +176,7 @@ def _contains(node: ast.expr, span: tuple[Any, ...]) -> bool:
     return starts_before and (end_line, end_column) <= (node.end_lineno, node.end_col_offset)
 
 
-_parsed = functools.lru_cache(maxsize=8)(ast.parse)
+_syntax_tree = functools.lru_cache(maxsize=8)(ast.parse)
 
 
 def _plain_node(node: Any) -> object:

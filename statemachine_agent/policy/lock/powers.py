@@ -10,7 +10,7 @@ import attrs
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.middleware import Approval, ToolCallLimit
 
-from ..language.conditions import APPROVED, Condition, Fact, name_of
+from ..language.conditions import APPROVED, Condition, Fact, given_name
 from ..language.holder import RuleHolder, phases_of
 from ..language.phase_machine import move_tool
 from ..language.toolbox import parameters, takes_any
@@ -22,7 +22,7 @@ ANY_PARAMETER = "**"
 
 @attrs.define
 class Powers:
-    """Of one agent of a tree. A function in a fact or a rule may be given as its `identity`."""
+    """What one agent of a tree may do. When read from a file, each function is its `identity`."""
 
     limits: dict[str, float] = attrs.Factory(dict)
     tools: dict[str, list[str]] = attrs.Factory(dict)
@@ -31,7 +31,7 @@ class Powers:
     rules: list[tuple[str, Condition]] = attrs.Factory(list)
     """Each tool with each condition on it."""
     gates: list[tuple[str, str]] = attrs.Factory(list)
-    """Each tool with each other middleware's check on it, of which nothing can be proved."""
+    """Each tool with each check on it that proves nothing, such as a `Guard`."""
     first_phase: str | None = None
     offers: dict[str, list[str]] = attrs.Factory(dict)
     """The tools of each phase."""
@@ -41,14 +41,16 @@ class Powers:
 
 def identity(function: Any) -> str:
     """A function's name and digest, such as "is_small@3f2a9c0d1e4b"."""
-    return function if isinstance(function, str) else f"{name_of(function)}@{digest(function)}"
+    return function if isinstance(function, str) else f"{given_name(function)}@{digest(function)}"
 
 
 def powers_of(program: Program) -> Powers:
     powers, phases = Powers(limits=_lowest(_limits(program))), phases_of(program)
     moves = {move_tool(name) for name in phases.phases} if phases else set()
     for tool in (each for each in program.tools if each.name not in moves):
-        powers.tools[tool.name] = sorted([*parameters(tool), *[ANY_PARAMETER] * takes_any(tool)])
+        powers.tools[tool.name] = sorted(
+            [*parameters(tool), *([ANY_PARAMETER] if takes_any(tool) else [])]
+        )
         if is_proved := is_always_approved(program, tool.name):
             powers.rules.append((tool.name, APPROVED))
         checks = (each for each in program.stack if not (is_proved and isinstance(each, Approval)))

@@ -79,12 +79,13 @@ def _number(amount: float) -> str:
 
 
 def _fact(fact: Fact) -> str:
-    parts = [f"after({_list(fact.after)})", *[f"until({_list(fact.until)})"] * bool(fact.until)]
+    parts = [f"after({_list(fact.after)})"]
+    parts += [f"until({_list(fact.until)})"] if fact.until else []
     parts += [f"per({_name(fact.per)})"] if fact.per else []
     parts += [
         f"{k}({_name(identity(f))})" for k, f in (("key", fact.key), ("when", fact.when)) if f
     ]
-    return " ".join([*parts, *["even_if_failed()"] * fact.even_if_failed])
+    return " ".join([*parts, "even_if_failed()"] if fact.even_if_failed else parts)
 
 
 def _condition(condition: Condition, powers: Powers) -> str:
@@ -103,7 +104,8 @@ def _condition(condition: Condition, powers: Powers) -> str:
         case Phase(name=name):
             return f"in {_name(name)}"
         case From(argument=argument):
-            sources = [*["USER"] * condition.from_user, *map(_name, sorted(condition.tools))]
+            sources = ["USER"] if condition.from_user else []
+            sources += map(_name, sorted(condition.tools))
             return f"From({_name(argument)}, {', '.join(sources)})"
         case Holds(function=function, facts=facts):
             read = ", ".join(sorted(_condition(each, powers) for each in facts))
@@ -212,7 +214,8 @@ class _Reader:
             raise ValueError(f"it is nested deeper than {_DEEPEST} levels")
         options = [[self._leaf(powers)]]
         while (is_new := self.takes("|")) or self.takes("&"):
-            options += [[]] * is_new
+            if is_new:
+                options.append([])
             options[-1].append(self._leaf(powers))
         self._depth -= 1
         parts = [each[0] if len(each) == 1 else Both(*each) for each in options]

@@ -1,10 +1,11 @@
-"""An agent's tree as variables for the search. `admission` and `effects` say how calls use them.
+"""Describes an agent and its sub-agents by a few variables, which a search can go through.
 
+`admission.py` says when a call may run, and `effects.py` says how it changes the variables.
 Together they allow more than a real run can do and never less, so what they rule out cannot happen.
 
-A fact with a key is watched for one value of that key: the one in the call that would break the
-rule. For all other values there is one more variable, which says whether the fact may ever have
-held. The facts and phases of a sub-agent's own middleware are likewise watched in one of its runs.
+A fact such as "refunded" has a value for each order, which is too many. So the search watches one
+order: that of the call which would break the rule. One more variable says whether the fact may ever
+have held for any other. Likewise it watches one run of a sub-agent that has rules of its own.
 """
 
 from __future__ import annotations
@@ -16,32 +17,36 @@ from math import prod
 from typing import Any, NamedTuple
 
 from statemachine_agent import Tool, ToolCall
+from statemachine_agent.core.judging import clashes
 from statemachine_agent.core.machine.program import Branch, Program
-from statemachine_agent.core.ordering import clashes
 
 from ..language.conditions import DONE, Fact, facts_in
 from ..language.rulebook import Rulebook
 from ..language.toolbox import parameters
 from .search import MOST_STATES, Space, TooLarge, Variable
 
-Path = tuple[Branch, ...]
+AgentPath = tuple[Branch, ...]
 """The way from the top agent down to a sub-agent."""
 Choice = dict[Hashable, str]
-"""For each key that a call has, and each sub-agent's run that it is in: which one it is."""
+"""For each of a call's keys, and each sub-agent's run that it is in: is that the watched one?"""
 WATCHED, OTHER, UNKNOWN = "watched", "other", "unknown"
 
 
-class Place(NamedTuple):
+class Site(NamedTuple):
     """A tool of one agent of the tree. The top agent's answer has the name "done", and no tool."""
 
-    path: Path
+    path: AgentPath
     program: Program
     name: str
     tool: Tool[..., Any] | None
 
 
 class Abstraction:
-    """`extra` are facts that no policy need have. `identify` tells which functions are the same."""
+    """The variables of one agent.
+
+    `extra` adds the facts of the rule that is being proved. `identify` says which functions count
+    as the same: a lock file has only their digests.
+    """
 
     def __init__(
         self,
@@ -51,97 +56,111 @@ class Abstraction:
     ) -> None:
         self.space, self._identify = Space(), identify
         tree = list(program.tree())
-        self.books: list[tuple[Path, Rulebook]] = [
+        self.books: list[tuple[AgentPath, Rulebook]] = [
             (path, each._rulebook(below))  # type: ignore[attr-defined]
             for path, below in tree
             for each in below.judging
-            # A state may hand its agent any history, so that agent's own rules prove nothing.
+            # A custom state can make up its agent's history, so that agent's rules prove nothing.
             if not path or path[-1].is_tool
         ]
         self.machines = {p: b.phases for p, b in self.books if b.phases and b.enforces_phases}
         held = [(path, fact) for path, book in self.books for fact in book.facts.values()]
-        self._facts = {self.name_of(*each): each for each in [*held, *(((), f) for f in extra)]}
-        self.places = [
-            Place(p, below, t.name, t) for p, below in tree for t in below.tools if t.name != DONE
+        self._facts = {
+            self.variable_name(*each): each for each in [*held, *(((), f) for f in extra)]
+        }
+        self.sites = [
+            Site(p, below, t.name, t) for p, below in tree for t in below.tools if t.name != DONE
         ]
-        self.answer = Place((), program, DONE, None)
+        self.answer = Site((), program, DONE, None)
 
     def identify(self, function: Any) -> Hashable:
         identity = None if function is None else self._identify(function)
         return identity if isinstance(identity, Hashable) else id(identity)
 
-    def name_of(self, holder: Path, fact: Fact) -> Hashable:
+    def variable_name(self, holder: AgentPath, fact: Fact) -> Hashable:
         """Two facts that are set and ended alike are one, whatever they are called."""
         tools, functions = (frozenset(fact.after), frozenset(fact.until)), (fact.key, fact.when)
         return holder, *tools, fact.per, *map(self.identify, functions), fact.even_if_failed
 
-    def truth(self, holder: Path, fact: Fact) -> Variable:
-        return self.space.variable(self.name_of(holder, fact), 3)
+    def truth(self, holder: AgentPath, fact: Fact) -> Variable:
+        """Whether the fact is false, true or unknown. `holder` is the agent with the policy."""
+        return self.space.variable(self.variable_name(holder, fact), 3)
 
-    def ever(self, holder: Path, fact: Fact) -> Variable:
-        return self.space.variable(("ever", self.name_of(holder, fact)), 2)
+    def ever(self, holder: AgentPath, fact: Fact) -> Variable:
+        """Whether the fact may have held for any key but the watched one."""
+        return self.space.variable(("ever", self.variable_name(holder, fact)), 2)
 
-    def at_work(self, path: Path) -> Variable:
+    def at_work(self, path: AgentPath) -> Variable:
+        """Whether this sub-agent has been called, and has not yet returned."""
         return self.space.variable(("at work", path), 2)
 
-    def running(self, place: Place) -> Variable:
-        return self.space.variable(("running", place.path, place.name), 2)
+    def running(self, site: Site) -> Variable:
+        return self.space.variable(("running", site.path, site.name), 2)
 
     @cached_property
-    def seen_midway(self) -> list[Place]:
-        """The tools that, while they run, leave the facts as none of their outcomes does.
+    def visible_while_running(self) -> list[Site]:
+        """The tools for which "it is still running" is a state of its own in the search.
 
-        While any other tool runs, the facts are as if it had failed.
+        While most tools run, the facts are as if the tool had failed, which the search tries
+        anyway. That is not so if a tool ends one fact and also sets one `even_if_failed`.
         """
-        changing = ((each, [f for _, f in self.facts_changed_by(each)]) for each in self.places)
+        changing = ((each, [f for _, f in self.facts_changed_by(each)]) for each in self.sites)
         return [
-            place
-            for place, facts in changing
-            if any(place.name in each.until for each in facts)
-            and any(place.name in each.after and each.even_if_failed for each in facts)
+            site
+            for site, facts in changing
+            if any(site.name in each.until for each in facts)
+            and any(site.name in each.after and each.even_if_failed for each in facts)
         ]
 
-    def in_phase(self, holder: Path, *names: str) -> int:
+    def in_phase(self, holder: AgentPath, *names: str) -> int:
         every = list(self.machines[holder].phases)
         phase = self.space.variable(("phase", holder), len(every))
-        return phase.among(*(place for place, name in enumerate(every) if name in names))
+        return phase.among(*(index for index, name in enumerate(every) if name in names))
 
-    def choices(self, place: Place, extra: Iterable[Fact] = ()) -> Iterator[Choice]:
+    def choices(self, site: Site, extra: Iterable[Fact] = ()) -> Iterator[Choice]:
+        """Every way in which a call to this tool can be about the watched keys, or about others."""
         options: dict[Hashable, Sequence[str]] = {}
         read = [*extra]
-        for holder, book in self.books_over(place):
-            read += facts_in(*(c for r in book.rules_on.get(place.name, ()) for c in r.conditions))
+        for holder, book in self.books_over(site):
+            read += facts_in(*(c for r in book.rules_on.get(site.name, ()) for c in r.conditions))
             options |= {("run", holder): (WATCHED, OTHER)} if holder else {}
-        changed = [fact for _, fact in self.facts_changed_by(place)]
+        changed = [fact for _, fact in self.facts_changed_by(site)]
         for fact in (each for each in (*read, *changed) if each.per):
             key = fact.per, self.identify(fact.key)
-            options["argument", *key] = _keys_of_argument(place.tool, fact)
-            if place.name in fact.after and UNKNOWN in options["argument", *key]:
+            options["argument", *key] = _keys_of_argument(site.tool, fact)
+            if site.name in fact.after and UNKNOWN in options["argument", *key]:
                 options["result", *key] = WATCHED, OTHER, UNKNOWN
         if prod(map(len, options.values())) > MOST_STATES:
             raise TooLarge
         return (dict(zip(options, each, strict=True)) for each in product(*options.values()))
 
-    def which(self, holder: Path, fact: Fact, choice: Choice, from_result: bool = False) -> str:
+    def which(
+        self, holder: AgentPath, fact: Fact, choice: Choice, from_result: bool = False
+    ) -> str:
+        """Whether the call is about this fact's watched key, another one, or an unknown one."""
         key = fact.per, self.identify(fact.key)
         which = choice["argument", *key] if fact.per else WATCHED
         which = choice["result", *key] if which == UNKNOWN and from_result else which
         return OTHER if holder and choice["run", holder] == OTHER else which
 
-    def books_over(self, place: Place) -> list[tuple[Path, Rulebook]]:
-        return [(path, book) for path, book in self.books if place.path[: len(path)] == path]
+    def books_over(self, site: Site) -> list[tuple[AgentPath, Rulebook]]:
+        """The rulebooks of the tool's own agent, and of the agents above that."""
+        return [(path, book) for path, book in self.books if site.path[: len(path)] == path]
 
-    def facts_changed_by(self, place: Place) -> list[tuple[Path, Fact]]:
+    def facts_changed_by(self, site: Site) -> list[tuple[AgentPath, Fact]]:
         return [
             (holder, fact)
             for holder, fact in self._facts.values()
-            if place.path[: len(holder)] == holder and place.name in (*fact.after, *fact.until)
+            if site.path[: len(holder)] == holder and site.name in (*fact.after, *fact.until)
         ]
 
-    def is_watched_own(self, place: Place, holder: Path, choice: Choice) -> bool:
-        return place.path == holder and choice.get(("run", holder), WATCHED) == WATCHED
+    def is_watched_own(self, site: Site, holder: AgentPath, choice: Choice) -> bool:
+        """Whether `holder` makes the call itself, in the run that is watched."""
+        return site.path == holder and choice.get(("run", holder), WATCHED) == WATCHED
 
     def clash(self, one: str, other: str) -> bool:
+        """Whether calls to these tools of the top agent never overlap, whatever their keys."""
+
         def touches(book: Rulebook, name: str) -> list[Any]:
             keyed = {fact.name for fact in book.facts.values() if fact.per}
             return [t for t in book.touches(ToolCall("", name), True) if t.thing not in keyed]

@@ -1,4 +1,4 @@
-"""When the policies, the phases and any `Approval` let a call run, as partial states."""
+"""The states in which the policies, the phases and any `Approval` let a call run."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ..language.conditions import Both, Condition, Either, Fact, From, Holds, Not, Phase, changed
-from .abstraction import OTHER, UNKNOWN, Abstraction, Choice, Path, Place
+from .abstraction import OTHER, UNKNOWN, Abstraction, AgentPath, Choice, Site
 from .approvals import is_always_approved
 from .search import MOST_STATES, TooLarge
 
-_APPROVED = ("approved",)
+_A_PERSON_APPROVES = ("approved",)
 
 
 class Option(NamedTuple):
@@ -19,6 +19,7 @@ class Option(NamedTuple):
 
     state: int
     true: frozenset[Any] = frozenset()
+    """The `question`s about the call that must have the answer yes, such as "is it small?"."""
 
 
 class Admission:
@@ -26,46 +27,51 @@ class Admission:
         self._model = model
 
     def guards(
-        self, place: Place, choice: Choice, kept: Callable[[Any], bool] = lambda _: False
+        self, site: Site, choice: Choice, kept: Callable[[Any], bool] = lambda _: False
     ) -> list[Option]:
-        """The ways in which the call can be admitted. `kept` picks what to record of the call."""
-        can_ask = all(branch.pauses or not branch.is_tool for branch in place.path)
-        needs = [[Option(self._inside_its_sub_agents(place) | self._not_held_up(place))]]
-        if place.tool and is_always_approved(place.program, place.name):
-            needs.append([Option(0, frozenset([_APPROVED]))])
-        for holder, book in self._model.books_over(place):
-            for rule in book.rules_on.get(place.name, ()):
+        """The ways in which the call can be admitted. `kept` picks the questions to remember."""
+        can_ask = all(branch.pauses or not branch.is_tool for branch in site.path)
+        needs = [[Option(self._inside_its_sub_agents(site) | self._not_held_up(site))]]
+        if site.tool and is_always_approved(site.program, site.name):
+            needs.append([Option(0, frozenset([_A_PERSON_APPROVES]))])
+        for holder, book in self._model.books_over(site):
+            for rule in book.rules_on.get(site.name, ()):
                 needs += [self._options(each, holder, choice) for each in rule.conditions]
             if (
                 book.enforces_phases
                 and book.phases
-                and self._model.is_watched_own(place, holder, choice)
+                and self._model.is_watched_own(site, holder, choice)
             ):
-                offering = (p for p in book.phases.phases if book.phases.offers(p, place.name))
+                offering = (p for p in book.phases.phases if book.phases.offers(p, site.name))
                 needs.append([Option(self._model.in_phase(holder, *offering))])
-        possible = ([o for o in each if can_ask or _APPROVED not in o.true] for each in needs)
+        possible = (
+            [o for o in each if can_ask or _A_PERSON_APPROVES not in o.true] for each in needs
+        )
         return self._all(
             [Option(o.state, frozenset(filter(kept, o.true))) for o in each] for each in possible
         )
 
-    def _inside_its_sub_agents(self, place: Place) -> int:
-        above = (place.path[: depth + 1] for depth, each in enumerate(place.path) if each.is_tool)
+    def _inside_its_sub_agents(self, site: Site) -> int:
+        """The states in which each sub-agent on the way down to this tool is at work."""
+        above = (site.path[: depth + 1] for depth, each in enumerate(site.path) if each.is_tool)
         return sum(self._model.at_work(each).among(1) for each in above)
 
-    def _not_held_up(self, place: Place) -> int:
-        """The top agent's call waits for each of its calls that it certainly clashes with."""
+    def _not_held_up(self, site: Site) -> int:
+        """The states in which no call is under way that this one would have to wait for."""
         model = self._model
-        under_way = [(b.name, model.at_work((b,))) for b in place.program.branches if b.is_tool]
+        under_way = [(b.name, model.at_work((b,))) for b in site.program.branches if b.is_tool]
         under_way += [
-            (each.name, model.running(each)) for each in model.seen_midway if not each.path
+            (each.name, model.running(each))
+            for each in model.visible_while_running
+            if not each.path
         ]
         return sum(
             variable.among(0)
-            for name, variable in (() if place.path else under_way)
-            if place.tool is None or model.clash(name, place.name)
+            for name, variable in (() if site.path else under_way)
+            if site.tool is None or model.clash(name, site.name)
         )
 
-    def _options(self, condition: Condition, holder: Path, choice: Choice) -> list[Option]:
+    def _options(self, condition: Condition, holder: AgentPath, choice: Choice) -> list[Option]:
         """The ways in which a condition can hold."""
         match condition:
             case Either(parts=parts):
@@ -94,22 +100,19 @@ class Admission:
         read = condition.facts if isinstance(condition, Holds) else ()
         return self._all([own, *(self._options(fact, holder, choice) for fact in read)])
 
-    def question(self, condition: Condition, holder: Path) -> Any:
+    def question(self, condition: Condition, holder: AgentPath) -> Any:
         """A name for a function, a `From` or `APPROVED`, which is the same wherever it is asked."""
         if isinstance(condition, Holds):
-            # What ends a fact decides whether it has a value, and not what that value is.
+            # `until` affects only whether a fact has a value, so it is left out of the comparison.
             values = ((f.name, changed(f, until=())) for f in condition.facts)
-            facts = frozenset((name, self._model.name_of(holder, f)) for name, f in values)
+            facts = frozenset((name, self._model.variable_name(holder, f)) for name, f in values)
             return "function", self._model.identify(condition.function), facts
         if isinstance(condition, From):
-            return (
-                "from",
-                condition.argument,
-                frozenset([*condition.tools, *[None] * condition.from_user]),
-            )
-        return _APPROVED
+            return "from", condition.argument, frozenset(condition._sources)
+        return _A_PERSON_APPROVES
 
     def _all(self, needs: Iterable[list[Option]]) -> list[Option]:
+        """The ways to meet every need, each of which is a list of alternatives."""
         options = [Option(0)]
         for need in needs:
             by_call: dict[frozenset[Any], list[int]] = {}
@@ -147,6 +150,6 @@ class Admission:
 
 
 def _implies(known: Any, asked: Any) -> bool:
-    """A value that is from some sources is also from any more of them."""
+    """Whether a yes to one question is a yes to the other, as for a `From` with more sources."""
     is_wider = known[:2] == asked[:2] and known[0] == "from" and known[2] <= asked[2]
     return bool(is_wider or known == asked)

@@ -9,7 +9,7 @@ from statemachine_agent.middleware import Approval
 def is_always_approved(program: Program, tool: str) -> bool:
     """Whether an `Approval` asks about every call, and nothing inside it can then change the call.
 
-    Every `wrap_tool` is inside it. So is the `wrap` of each middleware that comes after it.
+    Any `wrap_tool` could, and so could the `wrap` of a middleware that comes after the `Approval`.
     """
     if not all(is_built_in(each.wrap_tool) for each in program.stack):
         return False

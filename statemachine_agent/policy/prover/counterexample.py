@@ -1,11 +1,11 @@
-"""A way that the search has found, told in words."""
+"""Tells a run that the search has found, in words."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from .abstraction import OTHER, UNKNOWN, Place
-from .effects import STILL_RUNS, Event
+from .abstraction import OTHER, UNKNOWN, Site
+from .effects import STILL_RUNS, Happening
 
 _ENDINGS = {
     "started": "starts",
@@ -17,19 +17,19 @@ _ENDINGS = {
 }
 
 
-def who(place: Place) -> str:
-    within = " / ".join(each.name for each in place.path)
-    return f"{place.name} in {within}" if within else place.name
+def tool_in_words(site: Site) -> str:
+    within = " / ".join(each.name for each in site.path)
+    return f"{site.name} in {within}" if within else site.name
 
 
-def told(events: Sequence[Event]) -> Iterator[str]:
+def in_words(events: Sequence[Happening]) -> Iterator[str]:
     """A clause for each event. Keys are named only where some call has another one."""
     for event in events:
         about = dict.fromkeys(_about(name, which) for name, which in event.choice.items())
         keys = " and ".join(filter(None, about))
         checks = " and ".join(event.failed_checks)
         result = f", with a result that does not set {checks}" if checks else ""
-        yield f"{who(event.place)} {_ENDINGS[event.status]}{keys and ' '}{keys}{result}"
+        yield f"{tool_in_words(event.site)} {_ENDINGS[event.status]}{keys and ' '}{keys}{result}"
 
 
 def _about(name: object, which: str) -> str:

@@ -10,12 +10,12 @@ import attrs
 from statemachine_agent import Agent, Log
 from statemachine_agent.core.machine.program import Program
 
-from ..language.conditions import DONE, Condition, Fact, Holds, Require, facts_in, leaves
+from ..language.conditions import Condition, Fact, Holds, Require, facts_in, leaves
 from ..language.holder import rulebook_for
 from ..language.wording import label
-from .abstraction import OTHER, Abstraction, Place
+from .abstraction import OTHER, Abstraction, Site
 from .admission import Admission
-from .counterexample import told, who
+from .counterexample import in_words, tool_in_words
 from .effects import actions_of
 from .search import MOST_STATES, TooLarge
 
@@ -70,7 +70,7 @@ def prove(agent: Agent, rule: Require) -> Proof:
 def prove_bound(
     program: Program, rule: Require, identify: Callable[[Any], Hashable] = lambda f: f
 ) -> Proof:
-    """`prove`, for a rule in which each tool is a name."""
+    """`prove`, for a rule whose tools have been replaced by their names."""
     try:
         model = Abstraction(program, _facts_of(rule), identify)
         way = model.space.shortest(_breaches(model, rule), actions_of(model))
@@ -80,11 +80,11 @@ def prove_bound(
         )
     if way is None:
         return Proof(True, [], f"Proved: {rule!r}")
-    *events, (place, condition) = way
-    last = "the run answers" if place.tool is None else f"{who(place)} runs"
-    clauses = [*told(events), f"{last}, and this may not hold: {label(condition)}"]
+    *events, (site, condition) = way
+    last = "the run answers" if site.tool is None else f"{tool_in_words(site)} runs"
+    clauses = [*in_words(events), f"{last}, and this may not hold: {label(condition)}"]
     story = " ".join(f"({number}) {each}." for number, each in enumerate(clauses, 1))
-    calls = [*(each.place.name for each in events if each.is_a_call), place.name]
+    calls = [*(each.site.name for each in events if each.is_a_call), site.name]
     return Proof(False, calls, f"A run may break {rule!r}: {story}")
 
 
@@ -93,15 +93,15 @@ def _facts_of(rule: Require) -> list[Fact]:
     return facts_in(*rule.conditions, *(fact for each in functions for fact in each.facts))
 
 
-def _breaches(model: Abstraction, rule: Require) -> Iterator[tuple[int, tuple[Place, Condition]]]:
+def _breaches(model: Abstraction, rule: Require) -> Iterator[tuple[int, tuple[Site, Condition]]]:
     """Each partial state in which a call is admitted though a condition of the rule fails."""
     admission = Admission(model)
     asked = {admission.question(each, ())[:2] for each in leaves(*rule.conditions)}
-    for place in (*model.places, *[model.answer] * (DONE in rule.tools)):
-        for choice in model.choices(place, _facts_of(rule)) if place.name in rule.tools else ():
+    for site in (*model.sites, model.answer):
+        for choice in model.choices(site, _facts_of(rule)) if site.name in rule.tools else ():
             if OTHER in choice.values():
                 continue  # The call that breaks the rule is the one whose keys are watched.
-            for admitted in admission.guards(place, choice, lambda question: question[:2] in asked):
+            for admitted in admission.guards(site, choice, lambda question: question[:2] in asked):
                 for condition in rule.conditions:
                     for state in admission.failing(condition, choice, admitted.true):
-                        yield admitted.state | state, (place, condition)
+                        yield admitted.state | state, (site, condition)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from statemachine_agent.core.machine.program import Program
 
-from .abstraction import OTHER, Abstraction, Place
+from .abstraction import OTHER, Abstraction, Site
 from .admission import Admission
-from .counterexample import told, who
+from .counterexample import in_words, tool_in_words
 from .effects import STILL_RUNS, actions_of
 from .search import Action, TooLarge
 
@@ -22,7 +22,7 @@ def review(program: Program) -> tuple[list[str], list[str]]:
         actions = [each for each in actions_of(model) if each.about.status != STILL_RUNS]
     except TooLarge:
         return [], ["the rules are too large to search for tools that can never run"]
-    goals = [(f"tool {who(place)}", _admitting(model, place)) for place in model.places]
+    goals = [(f"tool {tool_in_words(site)}", _admitting(model, site)) for site in model.sites]
     if phases := model.machines.get(()):
         goals += [(f"phase {name}", iter([model.in_phase((), name)])) for name in phases.phases]
     for what, states in goals:
@@ -38,10 +38,10 @@ def review(program: Program) -> tuple[list[str], list[str]]:
     return findings, notes
 
 
-def _admitting(model: Abstraction, place: Place) -> Iterator[int]:
-    for choice in model.choices(place):
+def _admitting(model: Abstraction, site: Site) -> Iterator[int]:
+    for choice in model.choices(site):
         if OTHER not in choice.values():
-            yield from (option.state for option in Admission(model).guards(place, choice))
+            yield from (option.state for option in Admission(model).guards(site, choice))
 
 
 def _stuck(model: Abstraction, actions: list[Action]) -> list[str]:
@@ -49,5 +49,5 @@ def _stuck(model: Abstraction, actions: list[Action]) -> list[str]:
     if (way := model.space.shortest(((each, None) for each in stuck), actions)) is None:
         return []
     if events := way[:-1]:
-        return [f"dead end: a run can no longer finish once {', and then '.join(told(events))}"]
+        return [f"dead end: a run can no longer finish once {', and then '.join(in_words(events))}"]
     return ["dead end: no run can finish, since no answer can meet its rules"]

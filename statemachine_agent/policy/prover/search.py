@@ -69,7 +69,7 @@ class Space:
     def shortest(
         self, goals: Iterable[tuple[int, Any]], actions: Sequence[Action]
     ) -> list[Any] | None:
-        """What each action of a cheapest way to a goal is about, and then the goal; or None."""
+        """The `about` of each action of a cheapest way to a goal, then the goal's; or None."""
         for state, way in self._backward(goals, actions):
             if not state & self._lowest:
                 steps = []
@@ -92,7 +92,7 @@ class Space:
         return rest
 
     def simplified(self, states: Iterable[int]) -> list[int]:
-        """These partial states, less those that are empty or lie within another."""
+        """Drop each partial state that is empty, or that lies within another."""
         kept: list[int] = []
         for state in sorted(set(states), key=lambda each: (each.bit_count(), each)):
             if not self.is_empty(state) and all(other & ~state for other in kept):
@@ -132,7 +132,7 @@ class Space:
             done.append((state, cost))
             yield state, way
             for changed, action in changing:
-                # An action helps only if it can start from a state that is not here already.
+                # An action helps only if it leads into this state from outside it.
                 if changed & state and state & ~(before := _before(state, changed, action)):
                     for guard in action.guards:
                         add(before | guard, cost + action.cost, (action.about, way))
@@ -148,7 +148,7 @@ def _before(state: int, changed: int, action: Action) -> int:
 
 
 def _least_costs(actions: Sequence[Action]) -> list[tuple[int, float]]:
-    """For each variable, the bit of its first value, and the least that leaving it can cost."""
+    """For each variable: the bit of its first value, and the least that a change of it costs."""
     least: dict[int, float] = {}
     for action in actions:
         moved = [1 << variable.shift for variable, new_values in action.effects if new_values[0]]

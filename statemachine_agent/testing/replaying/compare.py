@@ -78,7 +78,7 @@ def _replay_tree(
     for record in saved.calls():
         tool = program.tools.get(record.call.name)
         if record.run and not record.depth and isinstance(tool, SubAgent):
-            sub_agent = program.handing_down(tool.agent, tool.pauses)
+            sub_agent = program.as_sub_agent(tool.agent, tool.pauses)
             if not (below := _replay_tree(sub_agent, record.run, deps, requests, outside)):
                 return Replay(own.run, f"in the sub-agent {tool.name}, {below.difference}")
     return own

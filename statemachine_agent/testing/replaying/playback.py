@@ -31,11 +31,11 @@ from statemachine_agent import (
     name_of,
 )
 from statemachine_agent.core.engine.progress import text_checksum
-from statemachine_agent.core.engine.stand_ins import charge, mark_entered, run_before
 from statemachine_agent.core.limits.estimate import preamble_of
 from statemachine_agent.core.values.call import replayed
 from statemachine_agent.core.values.errors import LimitReached
 from statemachine_agent.core.values.model import Billing, billing_of
+from statemachine_agent.testing.stand_ins import charge, mark_entered, run_before
 
 from ..fake_clock import FakeClock
 from .recording import Differs, Recording

@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 
 from statemachine_agent import Exchange, Message, Reply, Run, Slot, Step, ToolCall
-from statemachine_agent.core.engine.stand_ins import run_before
 from statemachine_agent.core.values.history import walk
+from statemachine_agent.testing.stand_ins import run_before
 
 # Formats 1 and 2 did not keep why a call was not run, so there it is read from the result's text.
 _OLD_DENIED = "Not run: permission was denied."

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 
-from .message import Message, ToolCall
-from .run import RESTING, Run
-from .story import Decision
+from .core.values.message import Message, ToolCall
+from .core.values.run import RESTING, Run
+from .core.values.story import Decision
 
 
 def duration(seconds: float) -> str:

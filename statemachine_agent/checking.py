@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import attrs
 
-from ..limits.bounds import Bound
-from ..values.outline import RuleOutline
-from . import graph
-from .outlining import outline_of
-from .program import STEP_LIMIT, Program
-from .table import Table
-
-if TYPE_CHECKING:
-    from ..agent import Agent
+from .core.agent import Agent
+from .core.limits.bounds import Bound
+from .core.machine import graph
+from .core.machine.outlining import outline_of
+from .core.machine.program import Program
+from .core.machine.router import STEP_LIMIT
+from .core.machine.table import Table
+from .core.values.outline import RuleOutline
 
 # What a whole run can be bounded in, with the word for it in the list of what is unbounded.
 # Dollars have none, since a limit on tokens bounds them too.
@@ -78,10 +76,10 @@ def check(agent: Agent) -> CheckResult:
     all_count = all(hasattr(model, "count_tokens") for model in agent.models())
     if has_budget and not all_count:
         notes.append("a model has no count_tokens, so the budget rests on an estimate of its input")
-    findings = [*_stranded_states(program.table), *_unlimited_cycles(program, program.bounds)]
+    findings = [*_stranded_states(program.table), *_endless_cycles(program, program.bounds)]
     for name, below, in_force in _sub_agents(program, program.bounds):
         notes.append(f"sub-agent {name}: {outline_of(below).run_limits}, each time that it is run")
-        found = (*_stranded_states(below.table), *_unlimited_cycles(below, in_force))
+        found = (*_stranded_states(below.table), *_endless_cycles(below, in_force))
         findings += [f"sub-agent {name}: {finding}" for finding in found]
     for path, below in program.tree():
         where = f"sub-agent {' / '.join(each.name for each in path)}: " if path else ""
@@ -108,10 +106,10 @@ def _governed(
             by.append(f"in {' or '.join(offering) or 'no phase'}")
         by += filter(None, (each.check_on(name) for each in program.stack))
         yield within + name, tuple(dict.fromkeys(by))
-    # Only its holder's answer is a policy's to judge.
+    # A rule on "done" does not apply to the answer of a sub-agent.
     rules = tuple(attrs.evolve(r, tools=tuple(t for t in r.tools if t != "done")) for r in rules)
     for branch in program.branches:
-        below = program.handing_down(branch.agent, branch.pauses).program
+        below = program.as_sub_agent(branch.agent, branch.pauses).program
         yield from _governed(below, rules, f"{within}{branch.name} / ")
 
 
@@ -142,13 +140,13 @@ def _sub_agents(
         above = {q: bound for q, bound in in_force.items() if q in ("tokens", "dollars", "seconds")}
         if program.transitions[branch.state].state.runs_tools and "tool_seconds" in program.bounds:
             above["seconds"] = program.bounds["tool_seconds"]
-        below = program.handing_down(branch.agent, branch.pauses).program
+        below = program.as_sub_agent(branch.agent, branch.pauses).program
         name, bounds = f"{within}{branch.name}", {**above, **below.bounds}
         yield name, below, bounds
         yield from _sub_agents(below, bounds, f"{name} / ")
 
 
-def _unlimited_cycles(program: Program, bounds: Mapping[str, Bound]) -> Iterator[str]:
+def _endless_cycles(program: Program, bounds: Mapping[str, Bound]) -> Iterator[str]:
     for cycle, missing in graph.unlimited_cycles(program.table, bounds):
         yield (
             f"unlimited cycle: {' -> '.join([*cycle, cycle[0]])}; add a limit on "

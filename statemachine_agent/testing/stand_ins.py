@@ -1,4 +1,4 @@
-"""What the test kit and `Phases` need of the engine, beyond what a `Step` offers.
+"""What the test kit needs of the engine, beyond what a `Step` offers.
 
 The kit's stand-ins must leave the same marks on a run as real work does.
 """
@@ -7,15 +7,14 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from ..judging import Judge, Judging
-from ..middleware import Step
-from ..values.call import attempt_began, attempt_moved
-from ..values.errors import LimitReached
-from ..values.message import Message, ToolCall
-from ..values.model import Usage
-from ..values.run import Run
-from ..values.story import Status
-from .scope import scope_of
+from statemachine_agent.core.engine.scope import scope_of
+from statemachine_agent.core.middleware import Step
+from statemachine_agent.core.values.call import attempt_began, attempt_moved
+from statemachine_agent.core.values.errors import LimitReached
+from statemachine_agent.core.values.message import Message, ToolCall
+from statemachine_agent.core.values.model import Usage
+from statemachine_agent.core.values.run import Run
+from statemachine_agent.core.values.story import Status
 
 
 def run_before(step: Step) -> Run:
@@ -23,16 +22,9 @@ def run_before(step: Step) -> Run:
     return scope_of(step).committed
 
 
-def judge_of(step: Step, middleware: Judging) -> Judge:
-    """The judge that this middleware of the step's agent has made for the run."""
-    scope = scope_of(step)
-    assert scope.judges is not None
-    return scope.judges.own[scope.program.judging.index(middleware)]
-
-
 def mark_entered(step: Step, call: ToolCall, result: Message, status: Status) -> None:
     """Record that the call's tool was entered, and ended as it did in a saved run."""
-    active = step._tool_call
+    active = step._tool_call  # noqa: SLF001
     active.record(attempt_began, call)
     active.record(attempt_moved, -1, status)
     scope_of(step).tool_calls.outputs[active.asked.id] = result.content, status
