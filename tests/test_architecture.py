@@ -78,7 +78,7 @@ def test_a_bare_turn_passes_through_at_most_28_files():
 
 def test_only_one_module_changes_a_calls_record():
     """Elsewhere a record is never built with a state, or copied with changes."""
-    changing = re.compile(r"replace\((?:slot|each)|Slot\([^)]*(?:result|pending|status)=")
+    changing = re.compile(r"replace\((?:slot|each)\b|Slot\([^)]*(?:result|pending|status)=")
     folders = [ROOT / name for name in ("statemachine_agent", "middleware", "diagrams")]
     files = (file for folder in folders for file in folder.rglob("*.py"))
     found = {

@@ -23,6 +23,7 @@ from statemachine_agent import (
     ToolError,
 )
 from statemachine_agent.core.settings import check_amount
+from statemachine_agent.core.values.call import attempts_of, call_of
 
 _NOTE = "statemachine_agent.tool_calls"
 
@@ -117,7 +118,7 @@ class ToolCallLimit(Middleware):
     async def wrap_tool(self, step: Step, call: ToolCall, call_next: NextTool) -> Message:
         assert step.slot is not None
         tally, key = self._tally.get(), (step.slot.call.id, call.id)
-        if not _uses_limit(step, call) or step.slot.call.id in tally.resumed:
+        if not _uses_limit(step, call.name) or step.slot.call.id in tally.resumed:
             return await call_next(step, call)
         while key not in tally.counted or not step.slot.started:  # A retry is counted already.
             if invalid := step.why_not(call):
@@ -144,9 +145,13 @@ class ToolCallLimit(Middleware):
 
 def _started(step: Step, run: Run) -> Counter[str]:
     """How many calls of the open batch have reached each tool."""
-    return Counter(s.call.name for s in run.batch if s.started and _uses_limit(step, s.call))
+    reached = Counter[str]()
+    for slot in run.batch:
+        names = {call_of(slot, each).name for each in attempts_of(slot)}
+        reached.update(name for name in names if _uses_limit(step, name))
+    return reached
 
 
-def _uses_limit(step: Step, call: ToolCall) -> bool:
-    tool = step.agent.tools.get(call.name)
+def _uses_limit(step: Step, tool_name: str) -> bool:
+    tool = step.agent.tools.get(tool_name)
     return tool is not None and not tool.control

@@ -86,7 +86,7 @@ class Straggler(Struct, eq=False):
     run_ids: tuple[str, ...]
     """The id of its run, and those of the runs above that."""
     owner: object
-    """What stands for its call in the engine."""
+    """The `Ticket` of its call."""
     work: set[Any]
     """The tasks, and the jobs on threads, that have yet to end."""
 
@@ -105,7 +105,7 @@ class Case(Struct, frozen=True):
     """Whether a person has allowed this very call, with these arguments."""
     earlier: CallEvent | None = None
     """How the call's last attempt ended, if this is a further one. The judge must count it."""
-    lost_tick: int = 0
+    replaced_tick: int = 0
     """If this repeats an attempt that a crash cut short, that one's tick. It is not counted."""
     stragglers: Sequence[Straggler] = ()
 

@@ -14,8 +14,8 @@ T = TypeVar("T")
 # The event loop holds a task only weakly, and an abandoned one has no other owner.
 _alive: dict[asyncio.Task[Any], Coroutine[Any, Any, Any]] = {}
 
-tracked_work: ContextVar[set[Any] | None] = ContextVar("tracked_work", default=None)
-"""If it is set, each new task and each new job on a thread stays in this set until it ends."""
+tracked_work: ContextVar[tuple[set[Any], ...]] = ContextVar("tracked_work", default=())
+"""Each new task, and each new job on a thread, stays in all of these sets until it ends."""
 
 
 class Outcome(Struct, Generic[T], frozen=True):
@@ -49,7 +49,7 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[Outcome[T]]:
     task = asyncio.ensure_future(outcome_of(work))
     _alive[task] = work
     task.add_done_callback(_forget)
-    if (tracked := tracked_work.get()) is not None:
+    for tracked in tracked_work.get():
         tracked.add(task)
         task.add_done_callback(tracked.discard)
     return task

@@ -38,8 +38,9 @@ class _Pool:
         self._waiting = 0
 
     def start(self, job: _Job) -> None:
-        tracked = tracked_work.get()
-        self._jobs.put(job if tracked is None else _tracked(job, tracked))
+        for tracked in tracked_work.get():
+            job = _tracked(job, tracked)
+        self._jobs.put(job)
         self._keep_one_waiting()
 
     def _keep_one_waiting(self) -> None:

@@ -49,6 +49,10 @@ async def run_call(step: Step, slot: Slot) -> None:
             result, error = call.result(str(failure), is_error=True), failure.__cause__ or failure
         if result.tool_call_id != call.id:  # A middleware may have answered from a cache.
             result = result.replace(tool_call_id=call.id)
+        if active.outputs and not is_same_call(
+            source := active.source_of(result), active.slot.call
+        ):
+            active.record(lifecycle.credited_to, source)
         active.record(lifecycle.finished, result, "too_late" if active.was_too_late else None)
     except CallWaits:
         waits = True
@@ -67,15 +71,20 @@ async def run_call(step: Step, slot: Slot) -> None:
 
 async def attempt_tool(step: Step, call: ToolCall) -> Message:
     """The centre of `wrap_tool`: validate the call, put it before any judges, and run its tool."""
-    judges, active = scope_of(step).judges, step._tool_call
+    scope, active = scope_of(step), step._tool_call
     if active is None:
         raise ContractError("a wrap_tool must pass on its own step, or step.using(...)")
     call = _as_it_will_run(active, call)
-    if judges is None or (ticket := judges.ticket_for(active, call.name)) is None:
+    ticket = scope.judges.ticket_for(active, call.name) if scope.judges else None
+    if ticket or scope.hooks.around_tool is not attempt_tool:
+        # The record gets a copy, since a middleware may go on to change the arguments in place.
+        call = call.replace(arguments=deepcopy(call.arguments))
+    if call.name == active.asked.name:
+        active.last_passed = call
+    if ticket is None:
         return await _attempt(step, call, None)
-    async with ticket.one_attempt:
-        # The record gets a copy, so that a middleware cannot change what the judges have seen.
-        return await _attempt(step, call.replace(arguments=deepcopy(call.arguments)), ticket)
+    async with ticket.attempt_lock:
+        return await _attempt(step, call, ticket)
 
 
 def _as_it_will_run(active: ActiveCall, call: ToolCall) -> ToolCall:
@@ -86,7 +95,8 @@ def _as_it_will_run(active: ActiveCall, call: ToolCall) -> ToolCall:
     if not isinstance(call.arguments, dict):  # A middleware may hand them on as JSON text.
         call = call.replace(arguments=decode_arguments(call.arguments))
     judged, decision = active.slot.judged, active.slot.decision
-    if active.allowed and judged and judged.asked_by and decision and decision.verdict == "allowed":
+    was_shown = judged and judged.asked_by and decision and decision.verdict == "allowed"
+    if was_shown and active.allowed and active.allowed.name == call.name:
         active.first_passed = active.first_passed or deepcopy(call)
         if is_same_call(call, active.first_passed):
             return active.allowed.replace(id=call.id)
@@ -98,36 +108,39 @@ async def _attempt(step: Step, call: ToolCall, ticket: Ticket | None) -> Message
     if active.slot.pending:  # A rule has made another attempt at this call wait.
         raise CallWaits
     arguments = scope.program.valid_arguments(call, step.run.request)
-    tool, left_off = scope.program.tool_named[call.name], _sub_run_to_resume(scope, active, call)
+    tool, sub_run = scope.program.tool_named[call.name], _sub_run_to_resume(scope, active, call)
     is_repeat = _is_repeat(active, call, tool)
     try:
         if ticket:
-            await _admit(step, ticket, call, is_repeat, resumes=left_off is not None)
-        scope.watchdog.check(
-            deadline_for(step, "tool_seconds", left_off.elapsed if left_off else 0)
-        )
+            await _admit(step, ticket, call, is_repeat, resumes=sub_run is not None)
+        scope.watchdog.check(deadline_for(step, "tool_seconds", sub_run.elapsed if sub_run else 0))
     except Overdue:
         active.was_too_late = True
         raise ToolError("Not run: no time was left for it.") from None
 
-    if left_off:
-        active.record(lifecycle.attempt_moved, -1, "running")
+    if sub_run:
+        active.record(lifecycle.attempt_resumed, call)
     else:
-        tick = ticket.begin(call, is_repeat) if ticket else 0
+        tick = ticket.begin_attempt(call, is_repeat) if ticket else 0
         active.record(lifecycle.attempt_began, call, is_repeat, tick)
-    is_news = not left_off and (active.is_resuming or not is_repeat)
-    index, active.is_resuming = len(active.slot.attempts) - 1, False
+    # `Save` writes the run on `CallAdmitted`, so that no crash hides an attempt from the rules.
+    must_announce = not sub_run and (active.is_resuming or not is_repeat)
+    index = len(active.slot.attempts) - 1
+    if call.name == active.asked.name:
+        active.is_resuming = False
     state: AttemptOutcome | Literal["suspended"] = "unknown"
     try:
-        if scope.judges and is_news and scope.observers.listening:
+        if scope.judges and must_announce and scope.observers.listening:
             scope.observers.post(CallAdmitted, scope.newest, active.slot.call)
             await scope.observers.deliver()
-        entering = _enter(step, call, tool, arguments, left_off)
+        entering = _enter(step, call, tool, arguments, sub_run)
         result = await (ticket.watch(call, entering) if ticket else entering)
         state = "ok"
+        active.outputs.append((call, result.content))
         return result
     except ToolError as error:
         state = "unknown" if isinstance(error, OutcomeUnknown) else "failed"
+        active.outputs.append((call, str(error)))
         raise
     except CallWaits:
         state = "suspended"
@@ -157,14 +170,14 @@ def _is_repeat(active: ActiveCall, call: ToolCall, tool: Tool[..., Any]) -> bool
 
 
 async def _enter(
-    step: Step, call: ToolCall, tool: Tool[..., Any], arguments: Any, left_off: Run | None
+    step: Step, call: ToolCall, tool: Tool[..., Any], arguments: Any, sub_run: Run | None
 ) -> Message:
     """Run the tool until the call's deadline. The time that a sub-agent has had already counts."""
-    scope, used = scope_of(step), left_off.elapsed if left_off else 0
+    scope, used = scope_of(step), sub_run.elapsed if sub_run else 0
     deadline, began = deadline_for(step, "tool_seconds", used), scope.now() - used
     if deadline < step.deadline:
         step = step.using(deadline=deadline)
-    context = Context(step.run, call, scope.deps, step, left_off)
+    context = Context(step.run, call, scope.deps, step, sub_run)
     outputs, call_id = scope.tool_calls.outputs, step._tool_call.asked.id
     outputs.pop(call_id, None)
     try:
@@ -193,7 +206,8 @@ async def _admit(
         ticket.admitted = call
         return
     if refusal is None and call.name != active.asked.name and ticket.touches:
-        # The calls of the reply were put in order by the tools that they named then.
+        # A middleware has changed this call's tool since the reply's calls were put in order. So
+        # it may clash with a sub-agent that has started.
         others = (each for each in scope.tool_calls.dispatched.values() if each is not active.slot)
         if any(
             each.sub_run_under_way or lifecycle.state_of(each) == "suspended" for each in others
@@ -206,7 +220,7 @@ async def _admit(
 
 def _turn_away(scope: Scope, ticket: Ticket, call: ToolCall, refusal: Refusal) -> NoReturn:
     active, reason = ticket.call, refusal.reason
-    attempts = attempts_of(active.slot)
+    attempts = active.attempts_before(call)
     if refusal.asks and scope.can_pause and not attempts and not active.has_ended:
         active.record(lifecycle.held_by_rule, call, refusal.rule)
         raise CallWaits

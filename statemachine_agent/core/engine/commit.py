@@ -56,8 +56,8 @@ def _halted_by_a_limit(scope: Scope, run: Run, route: Route) -> Run | None:
     ):
         # The last turn's answer counts only if it got as far as `done`.
         return run.halt(*due, answer=run.proposal if route.dest == "done" else None)
-    # An answer that was proposed in time may be judged until the alarm rings. But once the deadline
-    # has passed, the run may not go round a cycle again.
+    # An answer that was proposed in time may be judged until the watchdog interrupts it. But once
+    # the deadline has passed, the run may not go round a cycle again.
     if halt := scope.watchdog.halt_due(run.proposal is None or route.ends_cycle):
         return run.halt(halt.reason, halt.detail)
     if (

@@ -119,7 +119,7 @@ class Ticket:
 
     def __init__(self, call: ActiveCall, judges: Judges) -> None:
         self.call, self.judges = call, judges
-        self.one_attempt = asyncio.Lock()
+        self.attempt_lock = asyncio.Lock()
         """Held during an attempt, since a middleware may make several at once."""
         self.admitted: ToolCall | None = None
         """What the judges admitted last, until they are told how it ended."""
@@ -161,14 +161,14 @@ class Ticket:
 
     async def refusal(self, step: Step, call: ToolCall, is_repeat: bool) -> Refusal | None:
         """The first refusal that no approval would lift; or else the first that one would."""
-        slot, allowed, attempts = self.call.slot, self.call.allowed, attempts_of(self.call.slot)
-        is_covered = is_repeat or all(each.state == "failed" for each in attempts)
+        slot, allowed, attempts = self.call.slot, self.call.allowed, self.call.attempts_before(call)
+        approval_still_applies = is_repeat or all(each.state == "failed" for each in attempts)
         case = Case(
             step,
             call.replace(id=slot.call.id),
-            is_approved=bool(allowed and is_covered and is_same_call(allowed, call)),
-            earlier=events_of(slot, goes_on=True)[-1] if self.admitted else None,
-            lost_tick=attempts[-1].began if is_repeat else 0,
+            is_approved=bool(allowed and approval_still_applies and is_same_call(allowed, call)),
+            earlier=events_of(slot, has_next_attempt=True)[-1] if self.admitted else None,
+            replaced_tick=attempts[-1].began if is_repeat else 0,
             stragglers=[each for each in stragglers() if not self._repeats(each, call)],
         )
         asking = None
@@ -178,18 +178,18 @@ class Ticket:
                 return refusal
             asking = asking or refusal
         if self.call.has_ended and self.touches:
-            return Refusal(STILL_RUNNING, "The call has had its result, so no rule could count it.")
+            return Refusal(STILL_RUNNING, "This call has ended, so it cannot run again.")
         return asking
 
     def _repeats(self, straggler: Straggler, call: ToolCall) -> bool:
         """A call's own earlier attempt does not hold it up. The rules count that as unknown."""
         return straggler.owner is self and is_same_call(straggler.call, call)
 
-    def begin(self, call: ToolCall, is_repeat: bool) -> int:
+    def begin_attempt(self, call: ToolCall, is_repeat: bool) -> int:
         """Tell the judges that an attempt begins, and give its tick. A repeat keeps the old one."""
         tick = attempts_of(self.call.slot)[-1].began if is_repeat else 0
         if not (is_repeat and self.admitted):
-            self._tell_end(goes_on=True)
+            self._tell_end(has_next_attempt=True)
             self.admitted, tick = call, tick or self.judges.tick()
             self.judges.tell(CallEvent(call, "started", began=tick))
         return tick
@@ -197,28 +197,30 @@ class Ticket:
     async def watch(self, call: ToolCall, attempt: Awaitable[Message]) -> Message:
         """Await an attempt. If its tool is still running after that, it is a straggler."""
         call = call.replace(id=self.call.asked.id)
+        # The ticket stands for the attempt itself. All else in `work` is a task or a thread.
         self._running = running = Straggler(call, self.judges.run_ids, self, work={self})
-        token = tracked_work.set(running.work)
+        token, was_cut_short = tracked_work.set((*tracked_work.get(), running.work)), False
         try:
             return await attempt
         except (OutcomeUnknown, Halt, asyncio.CancelledError):
-            if running.work != {self}:
-                _stragglers.get()[running] = None
+            was_cut_short = True
             raise
         finally:
             tracked_work.reset(token)
             running.work.discard(self)
             self._running = None
+            if running.work and (was_cut_short or self.call.has_doubtful_sub_run()):
+                _stragglers.get()[running] = None
 
     def give_up_place(self, waits: bool) -> None:
         if self._running:
             _stragglers.get()[self._running] = None
         if not waits:
-            self._tell_end(goes_on=False)
+            self._tell_end(has_next_attempt=False)
         self._has_left.set()
 
-    def _tell_end(self, goes_on: bool) -> None:
+    def _tell_end(self, has_next_attempt: bool) -> None:
         if self.admitted and attempts_of(self.call.slot):
             self.admitted = None
             self.call.record(with_end_tick, self.judges.tick())
-            self.judges.tell(events_of(self.call.slot, goes_on=goes_on)[-1])
+            self.judges.tell(events_of(self.call.slot, has_next_attempt=has_next_attempt)[-1])

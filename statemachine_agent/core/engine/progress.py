@@ -17,14 +17,14 @@ from msgspec import Struct
 from ..limits.estimate import Preamble, forecast, preamble_of
 from ..limits.ledger import Ledger
 from ..middleware import Step
-from ..values.call import Slot, with_sub_runs
+from ..values.call import Slot, attempts_of, call_of, with_sub_runs
 from ..values.errors import Halt
 from ..values.log import Log
 from ..values.message import Message, ToolCall
 from ..values.model import Model, ModelError, Reply, Request, Usage, name_of
 from ..values.path import Attempt, Exchange
 from ..values.run import Gauge, Run
-from ..values.story import Status, SubRuns
+from ..values.story import AttemptRecord, Status, SubRuns
 from .events import TextStream
 
 P = ParamSpec("P")
@@ -177,6 +177,36 @@ class ActiveCall:
         """What a person allowed. It is a copy, since a middleware may edit arguments in place."""
         self.first_passed: ToolCall | None = None
         """The call as the middleware first passed it inward."""
+        self.last_passed: ToolCall | None = None
+        """The newest call to the model's own choice of tool that the middleware passed inward."""
+        self.outputs: list[tuple[ToolCall, str]] = []
+        """Each attempt that has ended, with what its tool said."""
+
+    def attempts_before(self, call: ToolCall) -> list[AttemptRecord]:
+        """The attempts that `call` would repeat, or stand in for.
+
+        A middleware's calls to other tools, as to write a log, are no attempts at the model's call.
+        """
+        attempts = attempts_of(self.slot)
+        if call.name != self.asked.name:
+            return list(attempts)
+        return [each for each in attempts if call_of(self.slot, each).name == call.name]
+
+    def has_doubtful_sub_run(self) -> bool:
+        """Whether an agent that this call ran has a call whose outcome is unknown."""
+        runs = self._calls.runs_of(self.asked.id)
+        return any(record.status == "unknown" for run in runs for record in run.calls())
+
+    def source_of(self, result: Message) -> ToolCall:
+        """Which of the calls that the middleware made is answered by the result that came out.
+
+        It is the one whose tool gave this text. Failing that, it is one to the model's tool.
+        """
+        to_asked_tool = [each for each in self.outputs if each[0].name == self.asked.name]
+        for call, text in reversed([*self.outputs, *to_asked_tool]):
+            if text == result.content:
+                return call
+        return to_asked_tool[-1][0] if to_asked_tool else self.last_passed or self.slot.call
 
     def record(
         self, change: Callable[Concatenate[Slot, P], Slot], *args: P.args, **kwargs: P.kwargs
@@ -202,10 +232,14 @@ class ToolCalls:
         The agents that a custom state runs are under None.
         """
         self.committed: dict[str, Slot] = {}
+        """The records of the batch as it was last committed, with every change since."""
         self.dispatched: dict[str, Slot] = {}
+        """The same for the batch that the middleware passed inward, which it may have edited."""
         self._given: tuple[Slot, ...] = ()
+        """That batch as it was passed."""
         self._merged: tuple[Slot, ...] = ()
-        self._has_news = False
+        """`dispatched` as a tuple. It is made again only when it is needed and has changed."""
+        self._merged_is_stale = False
 
     def begin(self, committed: tuple[Slot, ...], dispatched: tuple[Slot, ...]) -> None:
         """Follow the batch as it was last committed, and as the middleware passed it inward.
@@ -216,10 +250,10 @@ class ToolCalls:
         unedited = self.dispatched if committed is dispatched else {e.call.id: e for e in committed}
         self.committed = unedited | self.changed
         self._given = self._merged = dispatched
-        self._has_news = False
+        self._merged_is_stale = False
 
     def put(self, slot: Slot) -> None:
-        call_id, self._has_news = slot.call.id, True
+        call_id, self._merged_is_stale = slot.call.id, True
         self.changed[call_id] = self.committed[call_id] = self.dispatched[call_id] = slot
 
     def has_ended(self, slot: Slot) -> bool:
@@ -229,8 +263,8 @@ class ToolCalls:
     def with_records(self, run: Run) -> Run:
         """`run` with the newest record of each call. A result that it has already stays."""
         if run.batch is self._given or run.batch is self._merged:
-            if self._has_news:
-                self._merged, self._has_news = tuple(self.dispatched.values()), False
+            if self._merged_is_stale:
+                self._merged, self._merged_is_stale = tuple(self.dispatched.values()), False
             return run if run.batch is self._merged else run.replace(batch=self._merged)
         batch = [
             each if each.result else self.changed.get(each.call.id, each) for each in run.batch

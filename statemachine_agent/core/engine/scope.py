@@ -124,7 +124,7 @@ class Scope:
         return self.tool_calls.with_records(self.model_calls.with_usage(run))
 
     def update(self, run: Run) -> Run:
-        """Put the progress since into `run`, and make that the newest run."""
+        """Add the usage and the call records so far to `run`, and make that the newest run."""
         if self.watchdog.gave_up:
             self.watchdog.leave_if_given_up()
         if run.usage is not self._ledger.usage:

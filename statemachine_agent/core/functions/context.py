@@ -33,7 +33,7 @@ class Context(Struct, Generic[Deps], frozen=True, repr_omit_defaults=True):
     """What the caller of the run passed as `deps=`."""
     _step: _HasDeadline | None = None
     """The `Step` that the call is part of, which the engine needs to run a sub-agent under it."""
-    _left_off: Run | None = None
+    _sub_run_to_resume: Run | None = None
     """For a sub-agent's call, the run that it had begun before a pause or a crash."""
 
     @property

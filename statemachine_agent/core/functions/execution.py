@@ -86,7 +86,7 @@ def to_output(value: object) -> Output:
     text.
     """
     try:
-        output = _to_output(value)
+        output = _converted(value)
     except RecursionError:
         problem = "The tool ran, but its result is nested too deeply to be sent."
         raise OutcomeUnknown(problem) from None
@@ -98,7 +98,7 @@ def to_output(value: object) -> Output:
     return output
 
 
-def _to_output(value: object) -> Output:
+def _converted(value: object) -> Output:
     if isinstance(value, Output):
         return value
     if type(value) is int or type(value) is str:

@@ -33,7 +33,7 @@ class SubAgent(Tool[..., Any]):
         """
         if not task.strip():
             raise ToolError("Not run: the task is empty.")
-        run = context._left_off  # noqa: SLF001
+        run = context._sub_run_to_resume  # noqa: SLF001
         if run is None or not run.finished:
             goal = run or Message("user", task, story=FROM_MODEL)
             run = await self.agent.arun(goal, parent=context)
@@ -48,7 +48,9 @@ class SubAgent(Tool[..., Any]):
                 "It could if it were made a tool with pauses=True."
             )
         best = f" Its best answer so far: {run.answer}" if run.answer else ""
-        error = OutcomeUnknown if run.reason in ("timeout", "interrupted") else ToolError
+        is_in_doubt = any(call.status == "unknown" for call in run.calls())
+        is_cut_short = run.reason in ("timeout", "interrupted")
+        error = OutcomeUnknown if is_in_doubt or is_cut_short else ToolError
         raise error(f"{self.name} did not finish ({run.reason or run.state}). {run.detail}{best}")
 
     async def _run(self, arguments: dict[str, Any], context: Context[Any]) -> Output:

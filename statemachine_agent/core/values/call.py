@@ -3,6 +3,10 @@
 The record is a `Slot`. It is frozen, so each function here returns a changed copy, and checks the
 change against the table. Once all the calls of a reply have their results, each record moves into
 the transcript, as the `Story` of its result.
+
+A middleware may enter a tool several times for one call, also with other arguments or another tool.
+The record lists each attempt. Its `call` is the one that the result answers, and the attempts that
+made that very call are its own. A tick is a number that orders the starts and ends of calls.
 """
 
 from __future__ import annotations
@@ -97,12 +101,12 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
         """How its tool has ended so far: "ok", "failed", "unknown" or "not_run"."""
         if self.status:
             return self.status
-        if not (self.started or self.attempts):
-            return "not_run"
+        if not self.started:  # It has attempts only if it was made to wait after them.
+            return own_outcome(self.attempts)
         if self.result is None:
             return "unknown"
         if self.attempts:
-            return latest_outcome(self.attempts)
+            return own_outcome(self.attempts)
         return "failed" if self.result.is_error else "ok"
 
     @property
@@ -133,7 +137,9 @@ def state_of(slot: Slot) -> CallState:
         return attempts[0].state
     if any(each.state == "running" for each in attempts):  # A middleware may make several at once.
         return "running"
-    return "suspended" if attempts[-1].state == "suspended" else latest_outcome(attempts)
+    if attempts[-1].state == "suspended":
+        return "suspended"
+    return outcome_of_attempts(by_arguments(attempts)[-1])
 
 
 def attempts_of(slot: Slot) -> tuple[AttemptRecord, ...]:
@@ -158,9 +164,10 @@ def outcome_of_attempts(attempts: Iterable[AttemptRecord]) -> AttemptOutcome:
     return outcome
 
 
-def latest_outcome(attempts: Sequence[AttemptRecord]) -> AttemptOutcome:
-    """How the attempts with the call's latest arguments ended."""
-    return outcome_of_attempts(attempts if len(attempts) == 1 else by_arguments(attempts)[-1])
+def own_outcome(attempts: Sequence[AttemptRecord]) -> Status:
+    """How the call's own attempts ended. One that has a `name` made some other call."""
+    own = [each for each in attempts if each.name is None]
+    return outcome_of_attempts(own) if own else "not_run"
 
 
 def by_arguments(attempts: Iterable[AttemptRecord]) -> list[list[AttemptRecord]]:
@@ -200,21 +207,21 @@ def slots_for(reply: Reply, position: int) -> tuple[Slot, ...]:
 def edited(slot: Slot, arguments: Any, *, is_shown: bool = False) -> Slot:
     """The call gets other arguments. `is_shown` says that a person has seen the old ones."""
     shown = slot.shown or (slot.call if is_shown else None)
-    return replace(_as_call(slot, slot.call.replace(arguments=arguments)), shown=shown)
+    return replace(_with_call(slot, slot.call.replace(arguments=arguments)), shown=shown)
 
 
 def held(slot: Slot) -> Slot:
-    """The call waits for a decision. If it had got further, it starts over with its attempts."""
+    """The call waits for a decision. It drops any result or decision, and keeps its attempts."""
     # A call that waits for a second time gets a new id, or an old decision could reach it.
     waited_before = slot.pending_id and not slot.pending
     pending_id = f"{slot.pending_id}+" if waited_before else slot.pending_id
-    asked = Slot(slot.call, pending_id=pending_id, runs=slot.runs, attempts=_all_ended(slot))
+    asked = Slot(slot.call, pending_id=pending_id, runs=slot.runs, attempts=_closed_attempts(slot))
     return _checked(asked, replace(asked, pending=True))
 
 
 def held_by_rule(slot: Slot, call: ToolCall, rule: str) -> Slot:
     """A rule makes the call wait for a person, with the arguments that the rule saw."""
-    return replace(held(_as_call(slot, call)), judged=Judged(asked_by=rule))
+    return replace(held(_with_call(slot, call)), judged=Judged(asked_by=rule))
 
 
 def with_pending_id(slot: Slot, pending_id: str) -> Slot:
@@ -250,9 +257,8 @@ def reported(slot: Slot) -> Slot:
 def refused_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
     """A rule has refused an attempt. If it was the first, the record keeps what the rule saw."""
     judged = replace(slot.judged or NOT_JUDGED, refused_by=rule)
-    if attempts_of(slot):
-        return replace(slot, judged=judged)
-    return replace(_as_call(slot, call), judged=replace(judged, ended=tick))
+    slot = replace(slot, attempts=attempts_of(slot)) if slot.started else _with_call(slot, call)
+    return replace(slot, judged=replace(judged, ended=tick))
 
 
 # While it runs.
@@ -260,9 +266,17 @@ def refused_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
 
 def attempt_began(slot: Slot, call: ToolCall, is_repeat: bool = False, tick: int = 0) -> Slot:
     """The tool is entered. `call` has the tool's name and the arguments that it really gets."""
-    slot = slot if call is slot.call else _as_call(slot, call)
+    slot = slot if call is slot.call else _with_call(slot, call)
     attempt = AttemptRecord("running", None, None, is_repeat, tick)
     return _checked(slot, replace(slot, started=True, attempts=(*attempts_of(slot), attempt)))
+
+
+def attempt_resumed(slot: Slot, call: ToolCall) -> Slot:
+    """The sub-agent of `call` goes on. Its attempt becomes the newest one again."""
+    attempts = list(attempts_of(slot := _with_call(slot, call)))
+    index = max(i for i, each in enumerate(attempts) if call_of(slot, each).name == call.name)
+    attempts.append(replace(attempts.pop(index), name=None, arguments=None))
+    return attempt_moved(replace(slot, attempts=tuple(attempts)), -1, "running")
 
 
 def attempt_moved(
@@ -286,17 +300,32 @@ def with_sub_runs(slot: Slot, runs: SubRuns) -> Slot:
 
 def cut_short(slot: Slot) -> Slot:
     """Nobody will see the end of the attempts that are still under way, as after a crash."""
-    return _checked(slot, replace(slot, attempts=_all_ended(slot)))
+    return _checked(slot, replace(slot, attempts=_closed_attempts(slot)))
 
 
 # Its result.
 
 
+def credited_to(slot: Slot, call: ToolCall) -> Slot:
+    """The result will answer `call`, although the newest attempt made another call."""
+    slot = _with_call(slot, call)
+    groups = by_arguments(slot.attempts)
+    own = next((g for g in groups[::-1] if is_same_call(call_of(slot, g[0]), call)), None)
+    attempts = [
+        replace(each, name=None, arguments=None) if group is own else each
+        for group in groups
+        for each in group
+    ]
+    return replace(slot, attempts=tuple(attempts), started=own is not None)
+
+
 def finished(slot: Slot, result: Message, why_not_run: WhyNotRun | None = None) -> Slot:
     """The call has come out of the middleware with this result."""
-    ended = replace(slot, result=result, pending=False, allowed=None)
-    if attempts := _all_ended(slot):
-        return _checked(slot, replace(ended, status=latest_outcome(attempts), attempts=attempts))
+    ended = replace(
+        slot, result=result, pending=False, allowed=None, attempts=_closed_attempts(slot)
+    )
+    if (status := own_outcome(ended.attempts)) != "not_run":
+        return _checked(slot, replace(ended, status=status))
     why_not_run = why_not_run or ("refused" if result.is_error else "answered")
     return _checked(slot, replace(ended, status="not_run", why_not_run=why_not_run))
 
@@ -306,7 +335,9 @@ def abandoned(slot: Slot, cause: str, why_not_run: WhyNotRun = "skipped") -> Slo
     if not slot.started:
         return finished(slot, slot.call.result(f"Not run: {cause}.", is_error=True), why_not_run)
     result = slot.call.result(UNKNOWN_OUTCOME.format(cause), is_error=True)
-    after = replace(slot, result=result, status="unknown", allowed=None, attempts=_all_ended(slot))
+    after = replace(
+        slot, result=result, status="unknown", allowed=None, attempts=_closed_attempts(slot)
+    )
     return _checked(slot, after)
 
 
@@ -328,7 +359,7 @@ def answered(slot: Slot, content: str, is_error: bool, decision: Decision | None
     return _checked(slot, replace(after, why_not_run=why))
 
 
-def overruled(slot: Slot, result: Message, decision: Decision | None) -> Slot:
+def with_substitute_result(slot: Slot, result: Message, decision: Decision | None) -> Slot:
     """For a fork or an audit: a call that ran is taken to have ended as this other result reads."""
     status: Status = "failed" if result.is_error else "ok"
     status = "not_run" if slot.outcome == "not_run" else status
@@ -336,7 +367,7 @@ def overruled(slot: Slot, result: Message, decision: Decision | None) -> Slot:
 
 
 def replayed(slot: Slot, saved: Slot, result: Message | None) -> Slot:
-    """For a replay: the call went as the saved one did, and any `result` replaces its own."""
+    """For a replay: copy the saved call's attempts and verdicts, and use `result` if given."""
     if result:
         slot = replace(slot, result=result, pending=False, allowed=None)
     if slot.started != saved.started:
@@ -401,7 +432,7 @@ def _checked(before: Slot, after: Slot) -> Slot:
     return after
 
 
-def _as_call(slot: Slot, call: ToolCall) -> Slot:
+def _with_call(slot: Slot, call: ToolCall) -> Slot:
     """The record with this tool and these arguments. Earlier attempts keep the ones they had."""
     old, attempts = slot.call, attempts_of(slot)
     if not is_same_call(old, call):
@@ -413,7 +444,7 @@ def _as_call(slot: Slot, call: ToolCall) -> Slot:
     return replace(slot, call=call, attempts=attempts)
 
 
-def _all_ended(slot: Slot) -> tuple[AttemptRecord, ...]:
+def _closed_attempts(slot: Slot) -> tuple[AttemptRecord, ...]:
     """The call's attempts, with an unknown outcome for any that has not ended."""
     attempts = attempts_of(slot)
     if len(attempts) == 1 and attempts[0].state in OUTCOMES:

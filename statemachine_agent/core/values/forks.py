@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..settings import check_amount
-from .call import Slot, overruled, to_message, with_sub_runs
+from .call import Slot, to_message, with_sub_runs, with_substitute_result
 from .history import walk
 from .log import Log
 from .run import Run
@@ -92,7 +92,8 @@ def with_other_result(run: Run, call_id: str, content: str, is_error: bool, by: 
         if isinstance(slot, Slot) and call_id in (slot.call.id, slot.pending_id or None):
             result = run.messages[index].replace(content=content, is_error=is_error, images=())
             new = to_message(
-                overruled(slot, result, Decision("answered", by)), node.asked or slot.call
+                with_substitute_result(slot, result, Decision("answered", by)),
+                node.asked or slot.call,
             )
             return run.replace(messages=[*run.messages[:index], new, *run.messages[index + 1 :]])
     return None

@@ -15,8 +15,8 @@ from .call import (
     attempts_of,
     call_of,
     from_message,
-    latest_outcome,
     outcome_of_attempts,
+    own_outcome,
 )
 from .message import Message, ToolCall
 from .path import Hop
@@ -77,7 +77,10 @@ def _walk_each(runs: Iterable[Any], depth: int) -> Iterator[Node]:
 
 
 class CallEvent(Struct, gc=False):
-    """A call's tool was entered, or the call has ended. A safe retry is no event of its own."""
+    """A call's tool was entered, or the call has ended.
+
+    A retry after a failure, or of a repeatable tool, shares the events of the first attempt.
+    """
 
     call: ToolCall
     """The call, with the arguments that its tool got."""
@@ -136,17 +139,15 @@ def open_timeline(run: Any) -> list[CallEvent]:
     return [each for _, each in every if isinstance(each, CallEvent)]
 
 
-def events_of(slot: Slot, is_own: bool = True, *, goes_on: bool = False) -> list[CallEvent]:
+def events_of(
+    slot: Slot, is_own: bool = True, *, has_next_attempt: bool = False
+) -> list[CallEvent]:
     """A start and an end for each time that the call ran. One that never did has only an end.
 
-    A call that has no result counts as cut short, unless it `goes_on` to a further attempt.
+    A call that has no result counts as cut short, unless it `has_next_attempt`.
     """
     judged, decision, attempts = slot.judged or NOT_JUDGED, slot.decision, attempts_of(slot)
-    if not attempts:
-        end = CallEvent(slot.call, "not_run", slot.result, is_own, judged.ended)
-        end.judged, end.decision = judged, decision
-        return [end]
-    events = []
+    events, own_end = [], None
     for group in _with_their_repeats(attempts):
         call, began = call_of(slot, group[0]), group[0].began
         start = CallEvent(call, "started", None, is_own, began, began, False, judged, decision)
@@ -154,11 +155,18 @@ def events_of(slot: Slot, is_own: bool = True, *, goes_on: bool = False) -> list
         end.may_still_run = any(each.state not in ("ok", "failed") for each in group)
         end.judged, end.decision = judged, decision
         events += [start, end]
-        if end.status != "failed":  # A person's decision does not cover the attempts after this.
+        if group[0].name is None:
+            own_end = end
+        # A person's decision does not cover the attempts after one that may have done its work.
+        if call.name == slot.call.name and end.status != "failed":
             judged, decision = NOT_JUDGED, None
-    end.result = slot.result
-    if slot.outcome != latest_outcome(attempts) and not goes_on:
-        end.status = slot.outcome  # Its result was lost, or a fork gave it another.
+    if own_end is None:
+        end = CallEvent(slot.call, "not_run", slot.result, is_own, judged.ended)
+        end.judged, end.decision = judged, decision
+        return [end, *events] if slot.result or not events else events
+    own_end.result = slot.result
+    if slot.outcome != own_outcome(attempts) and not has_next_attempt:
+        own_end.status = slot.outcome  # Its result was lost, or a fork gave it another.
     return events
 
 
@@ -173,7 +181,7 @@ def _with_their_repeats(attempts: Iterable[AttemptRecord]) -> list[list[AttemptR
 
 
 def _by_tick(events: list[CallEvent]) -> list[CallEvent]:
-    """Sort the events. One that has no tick stays behind all that come before it in the list."""
+    """Sort the events. One that has no tick comes after all those that are listed before it."""
     latest = 0
     for each in events:
         each.tick = each.tick or latest

@@ -12,14 +12,14 @@ from .run import Run
 from .story import SubRuns
 
 
-def changing_pending(run: Run, change: Callable[[Slot, Run], Slot]) -> Run:
+def map_pending(run: Run, change: Callable[[Slot, Run], Slot]) -> Run:
     """Apply `change` to each pending slot, with the run that holds it. Nothing else is copied."""
 
     def changed(slot: Slot) -> Slot:
         if slot.pending:
             return change(slot, run)
         if slot.runs and (before := slot.sub_run_under_way):
-            after = changing_pending(before, change)
+            after = map_pending(before, change)
             return slot if after is before else with_sub_runs(slot, slot.runs.plus(after))
         return slot
 
@@ -36,7 +36,7 @@ def pending_slots(run: Run) -> list[Slot]:
         found.append(slot)
         return slot
 
-    changing_pending(run, collect)
+    map_pending(run, collect)
     return found
 
 
@@ -63,7 +63,7 @@ def with_pending_ids(run: Run) -> Run:
         taken.add(name.rstrip("+"))
         return with_pending_id(slot, name)
 
-    return changing_pending(run, named)
+    return map_pending(run, named)
 
 
 def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
@@ -74,7 +74,7 @@ def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
         ids = ", ".join(call.id for call in run.pending)
         waiting = f"those that are: {ids}" if ids else "none is"
         raise ValueError(f"no call {call_id!r} of run {run.id} is pending; {waiting}")
-    return changing_pending(run, lambda slot, _: decide(slot) if slot is slots[0] else slot)
+    return map_pending(run, lambda slot, _: decide(slot) if slot is slots[0] else slot)
 
 
 def with_sub_runs_halted(slot: Slot) -> Slot:

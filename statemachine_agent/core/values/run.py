@@ -20,7 +20,7 @@ from .model import Reply, Request, Usage, as_messages
 from .outline import Outline
 from .path import Gauge as Gauge
 from .path import Hop
-from .story import AttemptRecord, Decision, Status
+from .story import Decision, Status
 
 RESTING = ("done", "halted", "paused")
 """The states in which a run comes back to its caller. All others are working states."""
@@ -609,20 +609,9 @@ class CallRecord:
 
 
 def _records_of(slot: Slot, depth: int) -> Iterator[CallRecord]:
-    """One record for each set of arguments that the call ran with. The last one has its result."""
-    *earlier, latest = lifecycle.by_arguments(lifecycle.attempts_of(slot)) or [[]]
-
-    def shown(group: list[AttemptRecord]) -> tuple[CallAttempt, ...]:
-        return tuple(
-            CallAttempt(lifecycle.call_of(slot, a), lifecycle.outcome_of_attempts([a]))
-            for a in group
-        )
-
-    for group in earlier:
-        call, status = lifecycle.call_of(slot, group[0]), lifecycle.outcome_of_attempts(group)
-        yield CallRecord(call, None, status, None, depth, None, call.id, attempts=shown(group))
-    yield CallRecord(
-        call=lifecycle.call_of(slot, latest[0]) if latest else slot.call,
+    """One record for each tool and set of arguments that the call ran with. One has its result."""
+    own = CallRecord(
+        call=slot.call,
         result=slot.result,
         status=slot.outcome,
         decision=slot.decision,
@@ -630,8 +619,17 @@ def _records_of(slot: Slot, depth: int) -> Iterator[CallRecord]:
         run=slot.runs.last if slot.runs else None,
         id=slot.pending_id or slot.call.id,
         refused_by=(slot.judged.refused_by or None) if slot.judged else None,
-        attempts=shown(latest),
     )
+    groups = lifecycle.by_arguments(lifecycle.attempts_of(slot))
+    for group in groups:
+        call, status = lifecycle.call_of(slot, group[0]), lifecycle.outcome_of_attempts(group)
+        attempts = tuple(CallAttempt(call, lifecycle.outcome_of_attempts([each])) for each in group)
+        if group[0].name is None:
+            yield attrs.evolve(own, attempts=attempts)
+        else:
+            yield CallRecord(call, None, status, None, depth, None, call.id, attempts=attempts)
+    if all(group[0].name for group in groups):
+        yield own
 
 
 def new_run(goal: str | Message, history: Iterable[Message]) -> Run:

@@ -50,7 +50,7 @@ class AttemptRecord(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=
 
     state: Literal["running", "suspended", "ok", "failed", "unknown"]
     name: str | None = None
-    """The tool that it went to. It is None unless a later attempt changed the call."""
+    """The tool that it went to. It is None if the attempt made the call that the result answers."""
     arguments: Any = None
     """The arguments that it had, if `name` is set."""
     is_repeat: bool = False
@@ -76,7 +76,7 @@ class EarlierEntry(Struct, frozen=True, gc=False):
 
 
 class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
-    """What a judge, such as a policy, had against a call."""
+    """Which rule refused a call, or asked for a person's approval."""
 
     refused_by: str = ""
     """The rule that refused it, if one did."""
@@ -129,7 +129,7 @@ class Story:
     """
 
     author: Literal["caller", "middleware", "model"] = "caller"
-    """Who wrote a user's message. A model writes the task of a sub-agent."""
+    """Who wrote a message whose role is "user". A model writes the task of a sub-agent."""
     status: Status | None = None
     """How the tool of a result ended, whatever a middleware then made of the result."""
     name: str | None = None

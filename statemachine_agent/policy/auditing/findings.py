@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from statemachine_agent import Agent, Message, Run, Slot, Story
-from statemachine_agent.core.values.call import overruled, to_message
+from statemachine_agent.core.values.call import to_message, with_substitute_result
 from statemachine_agent.core.values.history import walk
 
 from ..enforce.policy import Policy
@@ -85,7 +85,9 @@ def _with_failures(run: Run, failed: Callable[[str], object]) -> Run:
             messages.append(slot)
         elif node.depth == 0 and isinstance(slot, Slot) and slot.result and node.asked:
             if slot.outcome == "ok" and failed(slot.result.content):
-                slot = overruled(slot, slot.result.replace(is_error=True), slot.decision)
+                slot = with_substitute_result(
+                    slot, slot.result.replace(is_error=True), slot.decision
+                )
             messages.append(to_message(slot, node.asked))
     return run.replace(messages=messages)
 

@@ -26,7 +26,7 @@ from .knowledge import Knowledge
 from .verdict import Breach, Verdict, out_of_phase, reason_of
 
 _QUICK_SECONDS = 0.0005
-"""The event loop waits this long for the user's functions, if they took no longer last time."""
+"""If the user's functions were quick last time, block the event loop this long for them."""
 
 
 class Enforcing(RuleHolder):
@@ -72,10 +72,10 @@ class RuleJudge:
         return known
 
     def _read_history(self) -> Knowledge:
-        """Bring `_history` up to date. The judge of the step before may have left it behind."""
+        """Bring `_history` up to date. Start from what the previous step cached, if it fits."""
         run, book = self._run, self._book
         if self._history is None:
-            path, known, messages = book.left_off.pop(run.id, (None, None, None))
+            path, known, messages = book.knowledge_by_run.pop(run.id, (None, None, None))
             if path and path() is run.path and messages is run.messages:
                 self._history, self._read_to = known, (len(run.messages), len(run.path))
         if self._history is None:
@@ -102,16 +102,16 @@ class RuleJudge:
 
     def close(self) -> None:
         if self._history and self._top is None and not self._run.finished:
-            left_off, run_id = self._book.left_off, self._run.id
-            path = weakref.ref(self._run.path, lambda _: left_off.pop(run_id, None))
-            left_off[run_id] = path, self._read_history(), self._run.messages
+            knowledge_by_run, run_id = self._book.knowledge_by_run, self._run.id
+            path = weakref.ref(self._run.path, lambda _: knowledge_by_run.pop(run_id, None))
+            knowledge_by_run[run_id] = path, self._read_history(), self._run.messages
 
     async def refusal(self, case: Case) -> Refusal | None:
         book, call, known = self._book, case.call, self.known
         if call.name == DONE and not case.is_answer:
             return None  # The done tool only proposes an answer, which is judged as the run ends.
-        if case.lost_tick or case.earlier:
-            known = self._with_open_calls(without_tick=case.lost_tick)
+        if case.replaced_tick or case.earlier:
+            known = self._with_open_calls(without_tick=case.replaced_tick)
         if case.earlier:
             known.follow(structs.replace(case.earlier, is_own=case.is_own))
         if case.is_own and (outside := out_of_phase(book, known, call.name)):

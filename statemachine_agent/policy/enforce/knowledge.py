@@ -22,7 +22,7 @@ STARTING_PHASE = "statemachine_agent.phase"
 _NO_KEY = "the only one"
 """The key of a fact that has no `per`."""
 _SOME_KEY_SET, _SOME_KEY_ENDED = object(), object()
-"""The keys of the marks that a call leaves if it is not known which key it set or ended."""
+"""Placeholder keys, for a call of which it is not known which key it set or ended."""
 
 
 class _FactState(NamedTuple):
@@ -95,7 +95,9 @@ class Knowledge:
             if isinstance(item, CallEvent):
                 self.follow(item)
                 continue
-            if book.of_states and (position in crashes or 0 < position == run.goal_index):
+            if book.tools_of_custom_states and (
+                position in crashes or 0 < position == run.goal_index
+            ):
                 self.doubt_agents_of_states()
             if position == run.goal_index:
                 self.phase = run.notes.get(STARTING_PHASE, self.phase)
@@ -119,7 +121,7 @@ class Knowledge:
         So after a crash, or in a conversation's next run, mark every fact that its tools could
         change as unknown.
         """
-        for name in sorted(self._book.of_states):
+        for name in sorted(self._book.tools_of_custom_states):
             self.follow(CallEvent(ToolCall("", name, ""), "unknown", is_own=False), is_guess=True)
 
     def follow(self, event: CallEvent, is_guess: bool = False) -> None:

@@ -67,7 +67,7 @@ def rulebook_for(rules: Iterable[Require], program: Program) -> Rulebook:
         names = [tool.name for tool in below.tools]
         for branch in path:
             if branch.is_tool:
-                book.beneath.setdefault(branch.name, set()).update(names)
+                book.tools_by_sub_agent.setdefault(branch.name, set()).update(names)
             else:
-                book.of_states.update(names)
+                book.tools_of_custom_states.update(names)
     return book

@@ -74,11 +74,11 @@ class Rulebook:
             for name in rule.tools
         }
         """The tools whose rules call a function of the user's."""
-        self.beneath: dict[str, set[str]] = {}
+        self.tools_by_sub_agent: dict[str, set[str]] = {}
         """For each sub-agent that is a tool, all the tools that it can call."""
-        self.of_states: set[str] = set()
+        self.tools_of_custom_states: set[str] = set()
         """The tools of the agents that custom states run."""
-        self.left_off: dict[str, tuple[Any, Any, Any]] = {}
+        self.knowledge_by_run: dict[str, tuple[Any, Any, Any]] = {}
         """For each unfinished run, by its id: a weak reference to its path, what its judge knew as
         it closed, and the messages that it had read.
 
@@ -205,7 +205,11 @@ class Rulebook:
     def _touches_of_tool(self, tool: str, is_own: bool) -> list[_ToolTouch]:
         """A call to a sub-agent also touches what the sub-agent's tools do."""
         if (touches := self._touches.get((tool, is_own))) is None:
-            below = [t for name in self.beneath.get(tool, ()) for t in self._direct(name, False)]
+            below = [
+                t
+                for name in self.tools_by_sub_agent.get(tool, ())
+                for t in self._direct(name, False)
+            ]
             # The keys that a sub-agent will use are not known yet. Those calls wait as they come.
             touches = [
                 *self._direct(tool, is_own),
