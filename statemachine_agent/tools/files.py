@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from statemachine_agent import ToolError, tool
@@ -16,6 +18,7 @@ from .text_files import as_shown, as_stored, read_stored, replace
 from .walking import files_under
 
 _MOST_NAMES, _MOST_MATCHES, _MOST_CHARACTERS, _LONGEST_LINE = 500, 100, 20_000, 200
+_MOST_GLOBS = 256
 
 
 def existing_folder(path: str | os.PathLike[str]) -> Path:
@@ -120,6 +123,7 @@ class Files:
             regex: Whether `pattern` is a regular expression. With (?i) in front, it ignores case.
         """
         matches = _as_regex(pattern) if regex else lambda line: pattern in line
+        find = partial(_find_regex, pattern) if regex else lambda line: line.find(pattern)
         skipped: list[str] = []
 
         def lines() -> Iterator[str]:
@@ -131,7 +135,7 @@ class Files:
                     continue
                 for number, line in enumerate(text.split("\n"), 1):
                     if matches(line):
-                        start = max(0, line.find(pattern) - 80) * (len(line) > _LONGEST_LINE)
+                        start = max(0, find(line) - 80) if len(line) > _LONGEST_LINE else 0
                         yield f"{name}:{number}: {line[start : start + _LONGEST_LINE]}"
 
         found = _bounded(lines(), _MOST_MATCHES, "matches") or "No line matches."
@@ -194,9 +198,20 @@ class Files:
 
 def _spelled_out(glob: str) -> set[str]:
     """The plain patterns that one with "{a,b}" or "**/" stands for."""
-    choice = re.fullmatch(r"(.*?)\{(.*?)\}(.*)", glob)
-    globs = [choice[1] + each + choice[3] for each in choice[2].split(",")] if choice else [glob]
-    return {*globs, *(each.replace("**/", "") for each in globs)}
+    plain, waiting = list[str](), [glob]
+    while waiting:
+        # The innermost braces go first, so that "{a,{b,c}}" works too.
+        if choice := re.search(r"\{([^{}]*)\}", each := waiting.pop()):
+            waiting += [
+                each[: choice.start()] + e + each[choice.end() :] for e in choice[1].split(",")
+            ]
+        else:
+            plain.append(each)
+        if len(plain) + len(waiting) > _MOST_GLOBS:
+            raise ToolError(
+                f"The glob stands for more than {_MOST_GLOBS} patterns. Use fewer braces."
+            )
+    return {*plain, *(each.replace("**/", "") for each in plain)}
 
 
 def _bounded(lines: Iterable[str], most: int, what: str) -> str:
@@ -219,3 +234,13 @@ def _as_regex(pattern: str) -> Callable[[str], bool]:
     except ValueError:
         problem = "is no regular expression, or looks ahead, behind or back"
         raise ToolError(f"{pattern!r} {problem}.") from None
+
+
+def _find_regex(pattern: str, line: str) -> int:
+    """Where the last match in a line starts. The engine says only whether there is one.
+
+    So this bisects for the last place after which the line still has a match. One character is
+    kept in front, so that `^` and `\\b` mean what they mean in the whole line.
+    """
+    after_first = _as_regex(rf"[\s\S](?:{pattern})")
+    return bisect_left(range(len(line)), True, key=lambda start: not after_first(line[start:]))

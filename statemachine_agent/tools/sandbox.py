@@ -24,6 +24,12 @@ _SETTINGS = (
 _OF_PYTHON = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
 _HARMLESS = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TERM", "TZ", "VIRTUAL_ENV")
 _TEMPORARY_BYTES = 2**30
+_APPARMOR_SIGNS = ("setting up uid map: Permission denied", "RTM_NEWADDR: Operation not permitted")
+_APPARMOR = (
+    ". On Ubuntu 24.04 and later, AppArmor stops bubblewrap. To allow it, put `abi <abi/4.0>, "
+    "profile bwrap {} flags=(unconfined) {{ userns, }}` in /etc/apparmor.d/bwrap, and run "
+    "`sudo systemctl reload apparmor`"
+)
 
 
 class Sandbox:
@@ -37,20 +43,17 @@ class Sandbox:
         extra = [Path(each).expanduser().absolute() for each in read_only]
         for missing in (each for each in extra if not each.exists()):
             raise ValueError(f"Shell: read_only has {str(missing)!r}, which does not exist")
-        self._start = [program, "--unshare-all", *["--share-net"] * network, "--unshare-user"]
-        self._start += [
-            "--die-with-parent",
-            "--cap-drop",
-            "ALL",
-            "--proc",
-            "/proc",
-            "--dev",
-            "/dev",
-        ]
-        self._start += ["--size", str(_TEMPORARY_BYTES), "--tmpfs", "/tmp"]
-        editable = (each for each in _editable_packages() if not each.is_relative_to(workspace))
-        mounts = dict.fromkeys((*_readable(), *editable), "--ro-bind") | {workspace: "--bind"}
-        mounts |= dict.fromkeys(extra, "--ro-bind")
+        self._start = [program, "--unshare-all", *(["--share-net"] if network else [])]
+        self._start += ["--unshare-user", "--die-with-parent", "--cap-drop", "ALL"]
+        self._start += ["--proc", "/proc", "--dev", "/dev"]
+        # Before version 0.7, bubblewrap cannot limit the size of /tmp.
+        if (
+            b"--size"
+            in subprocess.run([program, "--help"], capture_output=True, check=False).stdout
+        ):
+            self._start += ["--size", str(_TEMPORARY_BYTES)]
+        self._start += ["--tmpfs", "/tmp"]
+        mounts = _mounts(workspace, extra)
         # A mount hides what is below it, so the outer ones go first.
         for path in sorted(mounts, key=lambda each: len(each.parts)):
             self._start += [mounts[path], str(path), str(path)]
@@ -58,7 +61,10 @@ class Sandbox:
         trial = subprocess.run(self.around("true"), capture_output=True, env={}, check=False)
         if trial.returncode:
             why = trial.stderr.decode(errors="replace").strip()
-            raise OSError(f"this system cannot make a sandbox: {why}")
+            remedy = (
+                _APPARMOR.format(program) if any(sign in why for sign in _APPARMOR_SIGNS) else ""
+            )
+            raise OSError(f"this system cannot make a sandbox: {why}{remedy}")
 
     def around(self, command: str) -> list[str]:
         return [*self._start, command]
@@ -69,6 +75,25 @@ class Sandbox:
         # The host's `python` may be a shim in a folder that the sandbox lacks, as with pyenv.
         path = os.pathsep.join((kept.get("PATH", os.defpath), os.path.dirname(sys.executable)))
         return kept | {"PATH": path, "HOME": "/tmp", "TMPDIR": "/tmp"}
+
+
+def _mounts(workspace: Path, read_only: list[Path]) -> dict[Path, str]:
+    """Each path that the sandbox has, with bubblewrap's option for it.
+
+    The workspace is mounted at its real path. So a path that must be read-only is resolved in the
+    same way, or a symlink would leave it writable there. It is also mounted under the name that
+    it was given, unless another mount has that name already.
+    """
+    editable = (e for e in _editable_packages() if not e.resolve().is_relative_to(workspace))
+    ours = [*_readable(), *editable]
+    inside = [real for each in ours if (real := each.resolve()).is_relative_to(workspace)]
+    outside = [each for each in ours if not each.is_relative_to(workspace)]
+    mounts = dict.fromkeys([*outside, *inside], "--ro-bind") | {workspace: "--bind"}
+    mounts |= {each.resolve(): "--ro-bind" for each in read_only}
+    for each in read_only:
+        if ".." not in each.parts and not any(map(each.is_relative_to, mounts)):
+            mounts[each] = "--ro-bind"
+    return mounts
 
 
 def _readable() -> Iterator[Path]:

@@ -74,3 +74,21 @@ def test_a_refused_write_leaves_the_file_as_it_was(files):
 def test_the_workspace_must_exist(tmp_path):
     with pytest.raises(ValueError, match="is not a folder"):
         Files(tmp_path / "missing")
+
+
+@pytest.mark.parametrize("glob", ["{src,lib}/*.{py,js}", "{src/*.py,lib/*.{js,py}}"])
+def test_a_glob_may_have_several_braces(files, glob):
+    for name in ("src/a.py", "lib/b.js", "lib/c.txt", "docs/d.py"):
+        files.write_file(name, "")
+    assert files.list_files(glob=glob).split() == ["lib/b.js", "src/a.py"]
+
+
+def test_a_glob_that_stands_for_too_many_patterns_is_refused(files):
+    with pytest.raises(ToolError, match="more than 256 patterns"):
+        files.list_files(glob="{a,b}" * 40)
+
+
+@pytest.mark.parametrize("pattern", [r"need\w+ \d+", r"\bneedle", r"(?i)NEEDLE"])
+def test_the_excerpt_of_a_long_line_shows_what_a_regular_expression_matched(tmp_path, pattern):
+    (tmp_path / "a.txt").write_text(f"{'hay ' * 500}needle 42{' hay' * 500}")
+    assert "needle 42" in Files(tmp_path).search_files(pattern, regex=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import sys
 
@@ -109,3 +110,39 @@ def test_the_stores_url_and_password_reach_no_command(work, monkeypatch):
         monkeypatch.setenv(name, value)
     said = run(work, "env")
     assert ("hunter22" in said, "A=kept" in said) == (False, True)
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("linked", ["workspace", "read_only", "both"])
+def test_a_path_stays_read_only_when_it_is_named_through_a_symlink(work, tmp_path, linked):
+    (work / ".git").mkdir()
+    (link := tmp_path / "link").symlink_to(work)
+    workspace = work if linked == "read_only" else link
+    protected = (work if linked == "workspace" else link) / ".git"
+    with pytest.raises(ToolError, match="Read-only"):
+        run(workspace, "echo a > a; echo b > .git/config", sandbox=True, read_only=[protected])
+    assert (os.listdir(work / ".git"), (work / "a").exists()) == ([], True)
+
+
+def pretend_bubblewrap(folder, monkeypatch, script):
+    (program := folder / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+
+@needs_bubblewrap
+def test_it_works_on_a_bubblewrap_that_cannot_limit_the_size_of_tmp(work, tmp_path, monkeypatch):
+    old = f"""case " $* " in
+        *" --help "*) echo "usage: bwrap --tmpfs DEST";;
+        *" --size "*) echo "bwrap: Unknown option --size" >&2; exit 1;;
+        *) exec {shutil.which("bwrap")} "$@";;
+    esac"""
+    pretend_bubblewrap(tmp_path, monkeypatch, old)
+    assert run(work, "echo a > /tmp/a; cat /tmp/a", sandbox=True) == "a\n"
+
+
+def test_the_error_gives_the_remedy_where_apparmor_stops_bubblewrap(work, tmp_path, monkeypatch):
+    denied = "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    pretend_bubblewrap(tmp_path, monkeypatch, denied)
+    with pytest.raises(OSError, match=f"AppArmor.*profile bwrap {tmp_path}/bwrap flags"):
+        Shell(work, sandbox=True)
