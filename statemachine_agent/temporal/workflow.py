@@ -96,6 +96,8 @@ class RunWorkflow:
         try:
             at = await step
         except ActivityError as error:
-            if not isinstance(error.cause, CancelledError):
+            # Temporal does not retry a step that is being cancelled, so a dead worker or a failed
+            # store shows here. The next step then does the stopping.
+            if not (self._stopping or isinstance(error.cause, CancelledError)):
                 raise
         return at

@@ -152,3 +152,11 @@ async def test_a_run_waits_for_approval_through_a_restart_of_every_worker(cluste
     run = await client.wait(run.id)
     assert (run.reason, run.turns, notes(cluster, "refund")) == ("max_turns", 2, [fresh.pid])
     assert results(run) == ["Refunded.", "Not run: permission was denied. Once is enough."]
+
+
+@asynchronous
+async def test_a_stop_just_after_the_runs_worker_has_died_halts_the_run(cluster):
+    client, run_id, victim = await caught_at(cluster, "payer", "pay")
+    victim.kill()
+    run = await client.stop(run_id)
+    assert (run.reason, [each.status for each in run.calls()]) == ("interrupted", ["unknown"])
