@@ -71,6 +71,7 @@ bench: .bench/stamp
 	.bench/bin/python benchmarks/full_stack.py
 	.bench/bin/python benchmarks/growth.py
 	.bench/bin/python benchmarks/saving.py
+	.bench/bin/python benchmarks/quota.py
 	.bench/bin/python benchmarks/lateness.py
 	.bench/bin/python benchmarks/policy.py
 

@@ -1,12 +1,14 @@
-"""The real Temporal development server and a real PostgreSQL server, on loopback."""
+"""Real servers on loopback: Temporal's development server, PostgreSQL and PgBouncer."""
 
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from .cast import eventually
 from .loopback import free_port
@@ -26,7 +28,7 @@ def running(command, ending=signal.SIGKILL, **options):
 
 
 @contextmanager
-def postgres():
+def postgres(*settings):
     """Gives a function that makes a new database and returns its URL, and has `restart()`."""
     import psycopg
 
@@ -49,6 +51,7 @@ def postgres():
             return f"{root}/{name}"
 
     command = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", ""]
+    command += settings
 
     def start():
         server.enter_context(running(command, signal.SIGQUIT, **options))
@@ -66,6 +69,29 @@ def postgres():
             yield new_database
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def pgbouncer(url, mode):
+    """Gives the URL of the same database behind a PgBouncer in this mode."""
+    port, database = free_port(), urlsplit(url)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={database.port} user=agent\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = {mode}\n"
+        )
+        os.chmod(folder, 0o755)
+        program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        options = QUIET | ({"user": "nobody"} if os.getuid() == 0 else {})
+        with running([program, f"{folder}/pgbouncer.ini"], cwd=folder, **options):
+            eventually(lambda: is_listening(port))
+            yield url.replace(f":{database.port}/", f":{port}/")
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager

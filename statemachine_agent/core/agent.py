@@ -263,7 +263,7 @@ class Agent:
             ContractError: A middleware or a model broke a rule of the machine. Any other bug in
                 them propagates too, as does Ctrl-C. `last_run(error)` then gives the run.
         """
-        return wait_for(self.arun(goal, history, **_for_sync_code(options)))
+        return wait_for(self.arun(goal, history, **for_sync_code(options)))
 
     async def arun(
         self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
@@ -299,7 +299,7 @@ class Agent:
             ValueError: The run has finished, or is in a state that this agent lacks. Bugs
                 propagate as they do from `run`.
         """
-        return wait_for(self.astep(run, **_for_sync_code(options)))
+        return wait_for(self.astep(run, **for_sync_code(options)))
 
     async def astep(self, run: Run, **options: Unpack[RunOptions]) -> Run:
         """Fire exactly one transition, on the caller's event loop.
@@ -335,7 +335,7 @@ class Agent:
             The events. The last is a `RunEnded`, whose `run` is what `run` would return. What
             `run` would raise is raised as you iterate.
         """
-        return iterate(self.astream(goal, history, **_for_sync_code(options)))
+        return iterate(self.astream(goal, history, **for_sync_code(options)))
 
     def astream(
         self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
@@ -401,7 +401,7 @@ class Agent:
         return self.program.ready_to_go_on(run)
 
 
-def _for_sync_code(options: RunOptions) -> RunOptions:
+def for_sync_code(options: RunOptions) -> RunOptions:
     if options.get("parent"):
         raise ValueError("a parent cannot cancel a sync run; await arun in an async tool")
     return options

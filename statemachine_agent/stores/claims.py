@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import threading
 import time
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 from .errors import RunBusy
 
 MOMENT = 0.2
 """Seconds to wait for a run's claim, since a holder that has timed out may be just letting go."""
+
+guarding_record: ContextVar[str | None] = ContextVar("guarding_record", default=None)
+"""While it is set, a store may change any record only if it still holds the claim on this one.
+
+Only PostgreSQL reads it, since a claim in SQLite cannot end before its process does.
+"""
 
 
 class Claimable(Protocol):
@@ -26,6 +34,7 @@ class Claim:
     def __init__(self, store: Claimable) -> None:
         self._store = store
         self._held, self._is_released = ExitStack(), False
+        self._record: str | None = None
         self.in_use = threading.RLock()
         """Hold it through work that needs the claim, and `release` waits for that work."""
 
@@ -36,12 +45,22 @@ class Claim:
             while not self._is_released:
                 try:
                     self._held.enter_context(self._store.claim(record))
+                    self._record = record
                     return True
                 except RunBusy:
                     if time.monotonic() >= give_up_at:
                         raise
                 time.sleep(0.01)
             return False
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Make every write of this thread, to any record, fail if the claim has been lost."""
+        token = guarding_record.set(self._record)
+        try:
+            yield
+        finally:
+            guarding_record.reset(token)
 
     def release(self) -> None:
         with self.in_use:

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import json
-import threading
-import time
-from collections import deque
-from typing import Unpack
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from inspect import isawaitable
+from typing import Any, Unpack
 
-from statemachine_agent import Agent, Message, Run
-from statemachine_agent.core.agent import RunOptions
-from statemachine_agent.core.concurrency.threads import EXIT_PATIENCE, call, in_thread
+from statemachine_agent import Agent, Clock, Message, Run, RunEnded
+from statemachine_agent.core.agent import RunOptions, for_sync_code
+from statemachine_agent.core.concurrency.blocking import wait_for
+from statemachine_agent.core.concurrency.threads import before_exit, in_thread
 
 from . import deleting, rows
 from .address import Where, open_store
-from .claims import MOMENT, Claim
-from .errors import RunBusy
-from .reading import remember
+from .errors import StoreError
+from .next_run import NextRun, note_if_halted
 from .save import saving
 
-_STARTING_SECONDS = 2
-"""For this long, a run that has taken no step counts as about to start, not as crashed."""
-
-_halted_here: deque[tuple[str, int]] = deque(maxlen=1000)
-"""The id and the path's length of each run that has lately halted in this process."""
+_WAIT_AFTER_DEADLINE = 0.025
+"""How many seconds past the agent's `Timeout` a store may still take."""
 
 
 class Conversation:
@@ -64,6 +62,9 @@ class Conversation:
         The conversation is claimed from start to end, so no other message can come in between. If
         the last run crashed, it is first halted as `interrupted`, and its open calls do not run.
 
+        The time that the store takes counts towards the agent's `Timeout`. If that is up before the
+        conversation has been loaded, the run is halted as `timeout`, and lacks the history.
+
         Args:
             agent: The agent to run. A `Save` to this store is added if it has none.
             message: The user's next message, which is the new run's goal.
@@ -76,9 +77,7 @@ class Conversation:
             RunBusy: The last run is paused or under way.
             StoreError: The store cannot be read or written.
         """
-        agent = saving(agent, self.store)
-        with Claim(self.store) as claim:
-            return _noted(agent.run(self._start(claim, agent, message, is_held=True), **options))
+        return wait_for(self.arun(agent, message, **for_sync_code(options)))
 
     async def arun(
         self, agent: Agent, message: str | Message, **options: Unpack[RunOptions]
@@ -97,12 +96,15 @@ class Conversation:
             RunBusy: The last run is paused or under way.
             StoreError: The store cannot be read or written.
         """
-        agent, claim = saving(agent, self.store), Claim(self.store)
-        try:
-            run = await call(self._start, claim, agent, message, True)
-            return _noted(await agent.arun(run, **options))
-        finally:
-            (await in_thread(claim.release)).unwrap()
+        agent = saving(agent, self.store)
+        next_run = NextRun(self.store, self.name, agent, message, options.get("deps"), is_held=True)
+        async with _started(next_run, agent) as run:
+            if not run.finished:
+                return note_if_halted(await agent.arun(run, **options))
+            observer = options.get("on_event")
+            if observer and isawaitable(told := observer(RunEnded(run, agent=agent))):
+                await told
+            return run
 
     def start(self, agent: Agent, message: str | Message) -> Run:
         """Create and save the next run without stepping it, so that you can stream it.
@@ -119,10 +121,16 @@ class Conversation:
 
         Raises:
             RunBusy: The last run is paused or under way.
-            StoreError: The store cannot be read or written.
+            StoreError: The store cannot be read or written, or not within the agent's `Timeout`.
         """
-        with Claim(self.store) as claim:
-            return self._start(claim, saving(agent, self.store), message, is_held=False)
+        return wait_for(self._astart(saving(agent, self.store), message))
+
+    async def _astart(self, agent: Agent, message: str | Message) -> Run:
+        next_run = NextRun(self.store, self.name, agent, message, deps=None, is_held=False)
+        async with _started(next_run, agent) as run:
+            if run.finished:
+                raise StoreError(f"{self.store} did not answer within the agent's Timeout")
+            return run
 
     def delete(self) -> list[str]:
         """Delete the conversation with all its runs. A later message starts it afresh.
@@ -136,76 +144,40 @@ class Conversation:
         """
         return deleting.delete_conversation(self.store, self.name)
 
-    def _start(self, claim: Claim, agent: Agent, message: str | Message, is_held: bool) -> Run:
-        """Claim the conversation, and save its next run. `is_held`: until that run rests."""
-        run = agent.start(message)  # Raises for a bad message, before anything is changed.
-        with claim.in_use:
-            try:
-                is_taken = claim.take(self._record)
-            except RunBusy as busy:
-                if self._record not in str(busy):
-                    raise  # The cause is the store's, and not this conversation's.
-                raise RunBusy(
-                    f"the conversation {self.name[:60]!r} in {self.store} is being advanced "
-                    "elsewhere; send the message again when the last one has its answer"
-                ) from None
-            # It is not taken if the caller was cancelled first, and will not look at the run.
-            return self._saved_as_next(agent, run, is_held) if is_taken else run
 
-    def _saved_as_next(self, agent: Agent, run: Run, is_held: bool) -> Run:
-        own = self.store.fields(self._record)
-        if "last" in own:
-            last = self._finished(agent, own["last"])
-            self._add_to_history(last, int(own.get("messages", 0)))
-            run = agent.start(run.messages[0], last.messages).with_notes_of(last)
+@asynccontextmanager
+async def _started(next_run: NextRun, agent: Agent) -> AsyncIterator[Run]:
+    """Save the next run, and keep its conversation claimed. No wait passes the agent's `Timeout`.
 
-        fields = rows.first_fields(run, conversation=self.name)
-        fields["agent"], fields["held"] = rows.encode(rows.outline(agent)), rows.encode(is_held)
-        fields["continues"] = rows.encode([self._record, run.goal_index])
-        self.store.write(run.id, fields, rows.new_entries(run, run.goal_index, 0))
-        self.store.write(self._record, {"last": run.id}, [])
-        remember(self.store, run.id, run)
-        return run
-
-    def _finished(self, agent: Agent, run_id: str) -> Run:
-        """The last run, halted first if it crashed. Raises `RunBusy` if it is yet to finish."""
-        last = self._load_unclaimed(run_id)
-        if last.state == "paused":
-            raise RunBusy(f"the conversation's last run, {last.id}, is paused; resume it first")
-        if last.finished:
-            return last
-        if not last.path and self._may_be_starting(run_id):
-            raise RunBusy(f"the conversation's last run, {last.id}, has only just started")
-        (stop := threading.Event()).set()
-        _noted(agent.run(last, stop=stop))
-        # A stopped run returns without waiting for its store, so only the store knows how it went.
-        if not (last := self._load_unclaimed(run_id)).finished:
-            raise RunBusy(f"the conversation's last run, {last.id}, is being advanced elsewhere")
-        return last
-
-    def _load_unclaimed(self, run_id: str) -> Run:
-        with Claim(self.store) as claim:
-            claim.take(run_id, patience=EXIT_PATIENCE if self._is_saving_halt(run_id) else MOMENT)
-            return self.store.load(run_id)
-
-    def _is_saving_halt(self, run_id: str) -> bool:
-        """A halted run returns without waiting for its store, which may still be behind it."""
-        hops = dict(_halted_here.copy()).get(run_id)
-        return bool(hops and json.loads(self.store.fields(run_id)["head"])["path"] < hops)
-
-    def _may_be_starting(self, run_id: str) -> bool:
-        """Nobody holds a run between `start` and its first step, so only its age can tell."""
-        fields = self.store.fields(run_id)
-        age = time.time() - json.loads(fields["about"])["started"]
-        return bool(age < _STARTING_SECONDS) and fields.get("held") != "true"
-
-    def _add_to_history(self, last: Run, count: int) -> None:
-        """Keep the whole history in the conversation's record, where one query can read it."""
-        entries = rows.new_entries(last, count, len(last.path))
-        self.store.write(self._record, {"messages": str(len(last.messages))}, entries)
+    If the store takes too long, the run comes back halted, and is saved once the store answers.
+    """
+    began, bound = agent.clock.now(), agent.bounds.get("seconds")
+    deadline, is_late = began + bound.limit if bound else math.inf, False
+    try:
+        saving_it = in_thread(next_run.save)
+        is_late = not await _ends_in_time(saving_it, agent.clock, deadline)
+        waited = agent.clock.now() - began
+        if bound and is_late:
+            yield next_run.give_up(bound.reached(), waited)
+        else:
+            yield saving_it.result().unwrap().replace(elapsed=waited if bound else 0.0)
+    finally:
+        next_run.announce_end()
+        ending = before_exit(next_run.end) if is_late else in_thread(next_run.end)
+        if await _ends_in_time(ending, agent.clock, deadline):
+            ending.result().unwrap()
 
 
-def _noted(run: Run) -> Run:
-    if run.state == "halted":
-        _halted_here.append((run.id, len(run.path)))
-    return run
+async def _ends_in_time(work: asyncio.Future[Any], clock: Clock, deadline: float) -> bool:
+    if clock.now() < deadline:
+        ended_or_due = asyncio.Event()
+        work.add_done_callback(lambda _: ended_or_due.set())
+        cancel_timer = clock.call_at(deadline, ended_or_due.set) if deadline < math.inf else None
+        try:
+            await ended_or_due.wait()
+        finally:
+            if cancel_timer:
+                cancel_timer()
+    if not work.done():
+        await asyncio.wait([work], timeout=_WAIT_AFTER_DEADLINE)
+    return work.done()

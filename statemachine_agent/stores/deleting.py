@@ -2,26 +2,47 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Protocol
 
+from statemachine_agent import Run
+
 from . import rows
-from .claims import Claimable
+from .claims import Claim, Claimable
 from .errors import RunBusy, StoreError
 from .reading import Readable
 
 _ABANDONED_AFTER = 24 * 3600
 """For this many seconds an unfinished run counts as under way. Between steps it has no claim."""
+_MOST_CLAIMS = 200
+"""PostgreSQL has room for only some thousands of locks, which all its clients share."""
+
+_Summary = dict[str, Any]
+"""A run, as `Store.runs` lists it."""
+_SubRuns = Callable[[list[_Summary]], dict[str, list[str]]]
+"""Gives the records of the sub-agents of each run, once these runs are claimed."""
 
 
 class Deletable(Readable, Claimable, Protocol):
     def runs(self) -> list[dict[str, Any]]: ...
     def find(self, field: str) -> dict[str, str]: ...
+    def write(self, record: str, fields: dict[str, str], entries: list[rows.Entry]) -> None: ...
     def delete_records(self, records: Sequence[str]) -> None: ...
+
+
+def refuse_if_deleted(store: Readable, run: Run) -> None:
+    """Raise `RunBusy` for a copy of a run that this store has deleted, or its calls could repeat.
+
+    A program that names its own runs may use a name again, for a run that has taken no step.
+    """
+    was = store.fields(_tombstone(run.id)).get("deleted")
+    if was == "in a conversation" or (was and run.path):
+        raise RunBusy(f"run {run.id} was deleted from {store}, so this copy of it cannot go on")
 
 
 def delete_run(store: Deletable, run_id: str) -> None:
@@ -33,19 +54,15 @@ def delete_run(store: Deletable, run_id: str) -> None:
             f"run {run_id} is part of the conversation {name[:60]!r}, whose runs share one "
             "history; delete that whole conversation"
         )
-    with store.claim(run_id):
+    with _claimed(store, run_id):
         _delete(store, [run_id], _sub_runs(store))
 
 
 def delete_conversation(store: Deletable, name: str) -> list[str]:
-    record = rows.conversation_record(name)
-    with ExitStack() as claims:
-        claims.enter_context(store.claim(record))
-        ids = [each["id"] for each in store.runs() if each["conversation"] == name]
-        for run_id in ids:
-            claims.enter_context(store.claim(run_id))
-        _delete(store, [record, *ids], _sub_runs(store))
-    return ids
+    with _claimed(store, record := rows.conversation_record(name)):
+        runs = [each for each in store.runs() if each["conversation"] == name]
+        _delete_conversation(store, record, runs, lambda _: _sub_runs(store))
+    return [each["id"] for each in runs]
 
 
 def delete_before(store: Deletable, moment: float, dry_run: bool) -> list[str]:
@@ -64,13 +81,13 @@ def delete_before(store: Deletable, moment: float, dry_run: bool) -> list[str]:
     return deleted
 
 
-def _may_go_on(run: dict[str, Any]) -> bool:
+def _may_go_on(run: _Summary) -> bool:
     if run["state"] in ("done", "halted"):
         return False
     return bool(run["state"] == "paused" or time.time() - run["saved"] < _ABANDONED_AFTER)
 
 
-def _units(store: Deletable) -> Iterator[tuple[str | None, list[dict[str, Any]]]]:
+def _units(store: Deletable) -> Iterator[tuple[str | None, list[_Summary]]]:
     """What can be deleted by itself: a conversation's record with its runs, or a run in none."""
     conversations = defaultdict(list)
     for each in store.runs():
@@ -82,19 +99,56 @@ def _units(store: Deletable) -> Iterator[tuple[str | None, list[dict[str, Any]]]
 
 
 def _delete_if_unchanged(
-    store: Deletable, record: str | None, runs: list[dict[str, Any]], sub_runs: dict[str, list[str]]
+    store: Deletable, record: str | None, runs: list[_Summary], sub_runs: dict[str, list[str]]
 ) -> None:
     """Raises `RunBusy` if any of it is in use, or has been used since `runs` was listed."""
+
+    def if_unchanged(claimed: list[_Summary]) -> dict[str, list[str]]:
+        for each in claimed:
+            if json.loads(store.fields(each["id"]).get("head", "{}")).get("saved") != each["saved"]:
+                raise RunBusy("it was used in the meantime")
+        return sub_runs
+
     ids = [each["id"] for each in runs]
-    records = ids if record is None else [record, *ids]
-    with ExitStack() as claims:
-        for each in records:
-            claims.enter_context(store.claim(each))
-        saved = [json.loads(store.fields(each).get("head", "{}")).get("saved") for each in ids]
-        last = store.fields(record).get("last", ids[0]) if record else ids[0]
-        if last not in ids or saved != [each["saved"] for each in runs]:
-            raise RunBusy("it was used in the meantime")
-        _delete(store, records, sub_runs)
+    with _claimed(store, record or ids[0]):
+        if record is None:
+            return _delete(store, ids, if_unchanged(runs))
+        if store.fields(record).get("last", ids[0]) not in ids:
+            raise RunBusy("it has had a new message in the meantime")
+        _delete_conversation(store, record, runs, if_unchanged)
+
+
+def _delete_conversation(
+    store: Deletable, record: str, runs: list[_Summary], sub_runs: _SubRuns
+) -> None:
+    """Delete a claimed conversation, whose runs are listed newest first.
+
+    A run that is done can never be written again, so only the others must stay claimed. If there
+    are too many of those to claim at once, the oldest are deleted first, a group at a time.
+    """
+    for each in runs:
+        with store.claim(each["id"]):  # So that a busy run is found before anything is deleted.
+            pass
+    done = [each["id"] for each in runs if each["state"] == "done"]
+    others = [each for each in runs if each["state"] != "done"]
+    for start in reversed(range(0, max(1, len(others)), _MOST_CLAIMS)):
+        group = others[start : start + _MOST_CLAIMS]
+        ids = [each["id"] for each in group]
+        with ExitStack() as claims:
+            for run_id in ids:
+                claims.enter_context(store.claim(run_id))
+            if start:
+                _delete(store, ids, sub_runs(group), "in a conversation")
+            else:
+                _delete(store, [*ids, *done], sub_runs(group), "in a conversation", [record])
+
+
+@contextmanager
+def _claimed(store: Deletable, record: str) -> Iterator[None]:
+    with Claim(store) as claim:
+        claim.take(record)
+        with claim.guarding():
+            yield
 
 
 def _sub_runs(store: Deletable) -> dict[str, list[str]]:
@@ -105,5 +159,20 @@ def _sub_runs(store: Deletable) -> dict[str, list[str]]:
     return found
 
 
-def _delete(store: Deletable, records: list[str], sub_runs: dict[str, list[str]]) -> None:
-    store.delete_records([*records, *(each for name in records for each in sub_runs.get(name, ()))])
+def _delete(
+    store: Deletable,
+    run_ids: list[str],
+    sub_runs: dict[str, list[str]],
+    was: str = "alone",
+    other_records: Sequence[str] = (),
+) -> None:
+    # A tombstone is read only where its run is missing, so one that a crash leaves does no harm.
+    for run_id in run_ids:
+        store.write(_tombstone(run_id), {"deleted": was}, [])
+    below = (record for run_id in run_ids for record in sub_runs.get(run_id, ()))
+    store.delete_records([*other_records, *run_ids, *below])
+
+
+def _tombstone(run_id: str) -> str:
+    """The record that says that a run was deleted. It keeps nothing of the run, not even its id."""
+    return f"deleted {hashlib.sha256(json.dumps(run_id).encode()).hexdigest()[:32]}"

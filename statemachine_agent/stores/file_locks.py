@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -18,6 +19,7 @@ from filelock import BaseFileLock, FileLock
 
 _PATIENCE = 10
 """The most seconds to wait for another process that is in the middle of taking a claim."""
+_PROCESS, _CLAIM = re.compile("process-[0-9a-f]{16}"), re.compile("[0-9a-f]{32}")
 
 
 class FileClaims:
@@ -39,6 +41,7 @@ class FileClaims:
                 return False
             if not self._alive.is_locked:
                 self._alive.acquire(0)
+                self._clear_away_the_dead()
             claim.write_text(self._name)
             self._held.add(record)
             return True
@@ -73,13 +76,31 @@ class FileClaims:
             return False
         if holder == self._name or not holder.removeprefix("process-").isalnum():
             return False  # This process failed to remove it, or one was killed as it wrote it.
+        if self._is_alive(self._path(holder)):
+            return True
+        self._clear_away_the_dead()
+        return False
+
+    def _is_alive(self, process: Path) -> bool:
         try:
-            with _file_lock(self._path(holder)).acquire(0):
-                pass
+            with _file_lock(process).acquire(0):
+                return False
         except TimeoutError:
             return True
-        self._path(holder).unlink(missing_ok=True)
-        return False
+
+    def _clear_away_the_dead(self) -> None:
+        """Remove the files of killed processes. Nobody may ever ask for some of their claims."""
+        folder, start = os.path.split(f"{self._prefix}-")
+        names = [each.removeprefix(start) for each in os.listdir(folder) if each.startswith(start)]
+        processes = {each for each in names if _PROCESS.fullmatch(each)} - {self._name}
+        living = {each for each in processes if self._is_alive(self._path(each))}
+        if living and living == processes:
+            return  # Nobody has died, so the many claims of the living need not be read.
+        for name in filter(_CLAIM.fullmatch, names):
+            if self._path(name).read_text() not in (*living, self._name):
+                self._path(name).unlink()
+        for name in processes - living:
+            self._path(name).unlink(missing_ok=True)
 
     def _path(self, name: str) -> Path:
         return Path(f"{self._prefix}-{name}")

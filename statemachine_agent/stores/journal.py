@@ -8,12 +8,16 @@ from statemachine_agent import Agent, Run
 
 from . import rows
 from .claims import MOMENT, Claim
+from .deleting import refuse_if_deleted
 from .record import Record
 from .store import Store
 
 
 class Journal:
-    """Its methods block. They may be called from several threads, and arrive out of order."""
+    """Writes a run and the runs of its sub-agents, all under the claim on the top run.
+
+    Its methods block. They may be called from several threads, and arrive out of order.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -28,10 +32,13 @@ class Journal:
                 return
             record = Record(self._store, run.id, root=run.id)
             record.read(run)
+            if "head" not in record.fields:
+                refuse_if_deleted(self._store, run)
             first = {} if "about" in record.fields else rows.about(run)
             if agent and "agent" not in record.fields:
                 first["agent"] = rows.encode(rows.outline(agent))
-            record.write(run, first, wait=True)
+            with self._claim.guarding():
+                record.write(run, first, wait=True)
             self._record = record
 
     def save(self, run: Run, number: int, wait: bool = True) -> bool:
@@ -45,7 +52,8 @@ class Journal:
             if self._record is None or number < self._number:
                 return True
             self._number = number  # Even if only some of its records get written now.
-            return self._record.write(run, {}, wait)
+            with self._claim.guarding():
+                return self._record.write(run, {}, wait)
         finally:
             self._lock.release()
 

@@ -11,9 +11,10 @@ from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.extras import import_extra
 from statemachine_agent.secrets import store_secrets, without_secrets
 
+from .claims import guarding_record
 from .errors import StoreError, busy
 from .listing import Head
-from .postgres_pool import lock_key, shared_pool
+from .postgres_pool import keeps_its_session, lock_key, shared_pool
 from .rows import SUB_RUN, VERSION, Entry
 from .store import Store
 
@@ -88,7 +89,8 @@ class PostgresStore(Store):
         connections: The most connections that the process opens.
 
     Raises:
-        StoreError: The database is out of reach, has no store, or has one of a newer format.
+        StoreError: The database is out of reach, has no store, or has one of a newer format; or
+            the address is that of a pooler in transaction mode.
         ImportError: The extra is not installed.
     """
 
@@ -106,12 +108,30 @@ class PostgresStore(Store):
         settings = {"connect_timeout": 5, "tcp_user_timeout": 30_000, **given}
         settings["client_encoding"] = "UTF8"
         self._pool = PerProcess(partial(shared_pool, settings, max(1, connections)))
+        if self._pool.get().is_current:
+            return  # Another store of this process has checked the database.
+        self._refuse_transaction_pooler(given)
         version = self._run("", self._version)
         self._pool.get().is_current = version == VERSION
         if not version:
             if not create:
                 raise StoreError(f"there is no store in {self.address}")
             self._be_current()
+
+    def _refuse_transaction_pooler(self, given: Mapping[str, Any]) -> None:
+        pool = self._pool.get()
+        if pool.has_own_sessions or self._run("", partial(keeps_its_session, pool.settings)):
+            pool.has_own_sessions = True
+            return
+        # Hosted databases mark their pooler by another port, or by "-pooler" in the host's name.
+        direct = (
+            f"{given.get('host', 'HOST').replace('-pooler', '')}:5432/{given.get('dbname', '')}"
+        )
+        raise StoreError(
+            f"{self.address} is a connection pooler in transaction mode, through which two "
+            "processes could claim one run. Use the address of a pooler in session mode, or that "
+            f"of the database itself, which is usually postgresql://{direct}"
+        )
 
     def close(self) -> None:
         self._pool.get().close()
@@ -122,7 +142,7 @@ class PostgresStore(Store):
 
         self._be_current()
         pool, key = self._pool.get(), [lock_key(record)]
-        lane = pool.lane(record)
+        lane = pool.lane(guarding_record.get() or record)
 
         def take(db: Any) -> bool:
             query = "SELECT pg_try_advisory_lock(%s)"
@@ -130,7 +150,8 @@ class PostgresStore(Store):
                 lane.claims[record] = db
             return bool(is_taken)
 
-        if not self._run(record, take):
+        run = self._run_if_still_claimed if guarding_record.get() else self._run
+        if not run(record, take):
             raise busy(record, self)
         try:
             yield
@@ -141,15 +162,14 @@ class PostgresStore(Store):
 
     def write(self, record: str, fields: Mapping[str, str], entries: Sequence[Entry]) -> None:
         logs, places, items = ([entry[column] for entry in entries] for column in range(3))
-        given = {"record": record, "names": list(fields), "values": list(fields.values())}
-
-        def write_if_still_claimed(db: Any) -> None:
-            if self._pool.get().lane(record).claims.get(record, db) is not db:
-                raise StoreError(f"the connection to {self} was lost, and the claim on {record}")
-            db.execute(_WRITE, {"logs": logs, "places": places, "items": items, **given})
-
+        given: dict[str, Any] = {
+            "record": record,
+            "names": list(fields),
+            "values": list(fields.values()),
+        }
+        given |= {"logs": logs, "places": places, "items": items}
         self._be_current()
-        self._run(record, write_if_still_claimed)
+        self._run_if_still_claimed(record, lambda db: db.execute(_WRITE, given))
 
     def swap_field(self, record: str, name: str, old: str | None, new: str) -> bool:
         query = _SET_IF_MISSING if old is None else _SET_IF_UNCHANGED
@@ -159,7 +179,21 @@ class PostgresStore(Store):
 
     def delete_records(self, records: Sequence[str]) -> None:
         self._be_current()
-        self._run("", lambda db: db.execute(_DELETE, {"records": list(records)}))
+        self._run_if_still_claimed("", lambda db: db.execute(_DELETE, {"records": list(records)}))
+
+    def _run_if_still_claimed(self, record: str, work: Callable[[Any], T]) -> T:
+        """Call `work` in the very session that holds the claim, which cannot outlive that claim.
+
+        The claim is the one that guards this thread's writes, or else any on the record itself.
+        """
+        claimed = guarding_record.get() or record
+
+        def checked(db: Any) -> T:
+            if self._pool.get().lane(claimed).claims.get(claimed, db) is not db:
+                raise StoreError(f"the connection to {self} was lost, and the claim on {claimed}")
+            return work(db)
+
+        return self._run(claimed, checked)
 
     def fields(self, record: str) -> dict[str, str]:
         query = "SELECT name, value FROM statemachine_agent.fields WHERE record = %s"

@@ -7,7 +7,8 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from selectors import EVENT_READ, DefaultSelector
 from typing import Any, TypeVar
 
 from statemachine_agent.core.concurrency.forks import PerProcess, at_fork
@@ -19,6 +20,8 @@ _KEEP_ALIVE = """
     SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = 10000
 """
+_SESSION = "SELECT pg_backend_pid()"
+_POOLER_PATIENCE = 1
 
 _shared = PerProcess[weakref.WeakValueDictionary[object, "Pool"]](weakref.WeakValueDictionary)
 _sharing = PerProcess(threading.Lock)
@@ -37,10 +40,40 @@ def lock_key(record: str) -> int:
     return int.from_bytes(hashlib.sha256(record.encode()).digest()[:8], signed=True)
 
 
-class Lane:
-    """One connection. A record is always claimed and written on the same lane.
+def keeps_its_session(settings: Mapping[str, Any], db: Any) -> bool:
+    """Whether a connection has one session to itself, as it has not behind a transaction pooler.
 
-    So if the connection is lost, and the claim with it, nothing more of the record is written.
+    Such a pooler gives the session to the next client, or gives this client another one.
+    """
+    import psycopg
+
+    def session_of(connection: Any) -> int:
+        return int(connection.cursor().execute(_SESSION, prepare=False).fetchone()[0])
+
+    if (own := session_of(db)) == db.info.backend_pid:
+        return True  # There is no pooler, or it would have made up the id that it reported.
+    with (
+        closing(psycopg.connect(autocommit=True, **settings)) as other,
+        DefaultSelector() as waiting,
+    ):
+        waiting.register(other.fileno(), EVENT_READ)
+        for _ in range(5):
+            other.pgconn.send_query(_SESSION.encode())
+            # A pooler in session mode may have no second session, and then keeps a client waiting.
+            if not waiting.select(_POOLER_PATIENCE):
+                return session_of(db) == own
+            answers = [
+                each.get_value(0, 0) for each in iter(other.pgconn.get_result, None) if each.ntuples
+            ]
+            if str(own).encode() in answers or session_of(db) != own:
+                return False
+    return True
+
+
+class Lane:
+    """One connection. All that a claim guards is written on the lane that holds the claim.
+
+    So if the connection is lost, and the claim with it, nothing more is written.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
@@ -74,6 +107,8 @@ class Lane:
 class Pool:
     def __init__(self, settings: Mapping[str, Any], size: int) -> None:
         self._lanes = [Lane(settings) for _ in range(size)]
+        self.settings, self.has_own_sessions = settings, False
+        """Whether each connection is known to keep one session of the server to itself."""
         self.is_current = False
         """Whether the database is known to have this release's format."""
         weakref.finalize(self, _close, self._lanes, os.getpid())

@@ -66,12 +66,12 @@ class Account:
                 if old is None and self.ends is not None:
                     self.store.write(self.record, {"quota ends": str(self.ends)}, [])
                 result = change(balance := self._decoded(old))
-                new = json.dumps(attrs.asdict(balance))
+                new = json.dumps(attrs.asdict(balance, recurse=False))
                 if new == old or self.store.swap_field(self.record, _FIELD, old, new):
                     return result
 
-    def write_off_lost_calls(self) -> bool:
-        """Count as spent each reservation whose call is gone. Returns whether there was one."""
+    def write_off_lost_calls(self) -> None:
+        """Count as spent each reservation whose call is gone."""
         # Only the oldest are looked at, since live ones end and a dead one soon is among those.
         oldest = list(self.read().reserved)[:8]
         gone = [each for each in oldest if not self._is_alive(each)]
@@ -82,7 +82,6 @@ class Account:
 
         if gone:
             self.update(write_off)
-        return bool(gone)
 
     def _is_alive(self, reservation: str) -> bool:
         try:

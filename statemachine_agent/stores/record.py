@@ -145,12 +145,14 @@ class Record:
             )
 
     def _would_undo_a_call(self, run: Run, head: dict[str, Any]) -> bool:
-        """Between two transitions, a call may have been started, or decided by somebody else."""
+        """Between two transitions, somebody else may have started, finished or decided a call."""
         given = {slot.call.id: slot for slot in run.batch}
         for place in range(head["batch"]):
             stored = json.loads(self.fields[f"batch.{place}"])
             slot = given.get(stored["call"]["id"])
             if stored["started"] and not (slot and slot.started):
+                return True
+            if stored["result"] and not (slot and slot.result):
                 return True
             if stored.get("runs") and not (slot and slot.runs):
                 return True

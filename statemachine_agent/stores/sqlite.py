@@ -58,7 +58,7 @@ class SQLiteStore(Store):
     def close(self) -> None:
         file = self._file.get()
         with file.lock:
-            file.disconnect()
+            file.forget()
 
     @contextmanager
     def claim(self, record: str) -> Iterator[None]:

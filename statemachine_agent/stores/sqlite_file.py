@@ -24,6 +24,8 @@ _shared = PerProcess[weakref.WeakValueDictionary[tuple[str, bool], "SQLiteFile"]
     weakref.WeakValueDictionary
 )
 _sharing = PerProcess(threading.Lock)
+_checked: set[str] = set()
+"""The files that this process has looked through for damage. A service may open one per request."""
 
 
 def shared_file(path: str, fsync: bool) -> SQLiteFile:
@@ -49,7 +51,7 @@ class SQLiteFile:
         """Make sure that the file which is at the path now is a store, and connect to it."""
         with self.lock:
             if self._db and not (os.path.exists(self.path) and self._is_same_file()):
-                self.disconnect()
+                self.forget()
             if self._db:
                 self._set_waiting(self._db, True)
                 sqlite_format.version_of(self._db)
@@ -93,6 +95,11 @@ class SQLiteFile:
         finally:
             self.lock.release()
 
+    def forget(self) -> None:
+        """Close the connection, and look for damage again at the next. The caller holds `lock`."""
+        _checked.discard(self.path)
+        self.disconnect()
+
     def disconnect(self) -> None:
         """Close the connection. The caller holds `lock`."""
         self._db = None
@@ -103,7 +110,9 @@ class SQLiteFile:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             db = sqlite3.connect(self.path, timeout=BUSY_SECONDS, check_same_thread=False)
             closing.callback(db.close)
-            version = sqlite_format.open_or_create(db, self.path, may_create)
+            is_checked = self.path in _checked
+            version = sqlite_format.open_or_create(db, self.path, may_create, is_checked)
+            _checked.add(self.path)
             db.execute(f"PRAGMA synchronous = {'FULL' if self._fsync else 'NORMAL'}")
             # A copy that `VACUUM INTO` made has no log. Its first write gives it one.
             has_log = db.execute("PRAGMA journal_mode").fetchone() == ("wal",)

@@ -62,13 +62,16 @@ def version_of(db: sqlite3.Connection) -> int:
     return int(version)
 
 
-def open_or_create(db: sqlite3.Connection, path: str, may_create: bool) -> int:
-    """Check a file that has just been opened, or make a store of an empty one. Gives its format."""
+def open_or_create(db: sqlite3.Connection, path: str, may_create: bool, is_checked: bool) -> int:
+    """Check a file that has just been opened, or make a store of an empty one. Gives its format.
+
+    Looking for damage reads the whole file, so that is skipped if it `is_checked` already.
+    """
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         oldest = ".".join(map(str, OLDEST_SQLITE))
         raise BadFile(f"needs SQLite {oldest} or later, and this is {sqlite3.sqlite_version}")
     if version := version_of(db):
-        if os.path.getsize(path) < _CHECKED_BYTES:
+        if not is_checked and os.path.getsize(path) < _CHECKED_BYTES:
             (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
                 raise BadFile(f"is damaged: {verdict.splitlines()[-1]}")

@@ -66,7 +66,7 @@ def test_of_many_messages_at_once_the_history_has_each_that_ran(store):
 
 
 def test_a_started_run_is_not_taken_over_while_it_is_being_advanced(store, monkeypatch):
-    monkeypatch.setattr("statemachine_agent.stores.conversation._STARTING_SECONDS", 0)
+    monkeypatch.setattr("statemachine_agent.stores.next_run._STARTING_SECONDS", 0)
     talk = Conversation(store, "ann")
 
     def respond(request):
@@ -149,7 +149,7 @@ def test_a_store_with_five_methods_still_saves_and_says_what_deleting_needs():
 
 
 def test_a_message_is_refused_at_once_while_a_run_that_halted_here_goes_on(store, monkeypatch):
-    monkeypatch.setattr("statemachine_agent.stores.conversation.EXIT_PATIENCE", None)
+    monkeypatch.setattr("statemachine_agent.stores.next_run.EXIT_PATIENCE", None)
     halted = Conversation(store, "ann").run(agent(ADD, middleware=[MaxTurns(1)]), "Add.")
     with store.claim(halted.id), pytest.raises(RunBusy):
         Conversation(store, "ann").run(Agent(ECHO), "Again.")

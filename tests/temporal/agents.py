@@ -8,7 +8,10 @@ from examples import adder as adding
 from examples import research, text_protocol, workspace
 from statemachine_agent import Agent, tool
 from statemachine_agent.middleware import Approval, MaxTurns, Timeout, TokenBudget
+from statemachine_agent.stores import PostgresStore
 from statemachine_agent.testing import FunctionModel, call, reply
+
+from ..stores.office import office as office_on
 
 
 def playing(script):
@@ -65,3 +68,6 @@ refunder = Agent(
 )
 asker = Agent(FunctionModel(lost_once), middleware=[MaxTurns(1)])
 waiter = Agent(FunctionModel(stuck), middleware=[Timeout(3)])
+if "STATEMACHINE_AGENT_STORE" in os.environ:
+    store = PostgresStore(os.environ["STATEMACHINE_AGENT_STORE"])
+    office = office_on(store, Path(os.environ["FOLDER"]))

@@ -6,6 +6,7 @@ Budgets are held here, inside every middleware, so no retry, fallback or order g
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any
@@ -26,9 +27,6 @@ from ..values.path import Attempt
 from .events import TextStream
 from .progress import ModelCall, text_checksum
 from .scope import deadline_for, scope_of
-
-_FIRST_WAIT, _LONGEST_WAIT = 0.01, 0.25
-"""The seconds between two tries at a shared budget, which cannot tell a run when it has room."""
 
 
 async def ask(step: Step, request: Request, is_turn: bool = False) -> Reply:
@@ -203,7 +201,7 @@ async def _reserve(step: Step, request: Request, record: ModelCall, expected: in
     `expected` is the forecast of the input. Counting it exactly costs a request, so a model that
     can count is asked to only if a wide margin above the forecast would not fit.
     """
-    scope, model, cap, wait = scope_of(step), step.model, request.max_tokens, _FIRST_WAIT
+    scope, model, cap = scope_of(step), step.model, request.max_tokens
     ledger, can_count = scope.model_calls.ledger, getattr(model, "count_tokens", None) is not None
     may_be_shared = scope.program.shared_budgets or scope.parent
     while True:
@@ -213,19 +211,18 @@ async def _reserve(step: Step, request: Request, record: ModelCall, expected: in
         record.model, record.input_tokens = scope.model_calls.key_of(model), expected
         fits_here = not can_count or ledger.covers(step.bounds, model, most, cap)
         reservation = ledger.reserve(step.bounds, model, most, expected, cap) if fits_here else None
-        if reservation and (
-            not may_be_shared or await _reserve_shared(step, reservation, can_count)
-        ):
+        full = None
+        if reservation and may_be_shared:
+            full = await _reserve_shared(step, reservation, can_count)
+        if reservation and not full:
             return reservation
 
         if can_count:
             counted, can_count = await _count_tokens(step, request), False
             expected = expected if counted is None else counted
-        elif reservation is None:
-            await scope.watchdog.interruptibly(ledger.next_settlement, step.deadline)
         else:
-            await scope.watchdog.interruptibly(partial(asyncio.sleep, wait), step.deadline)
-            wait = min(2 * wait, _LONGEST_WAIT)
+            room = full.wait_for_room if full else ledger.next_settlement
+            await scope.watchdog.interruptibly(room, step.deadline)
 
 
 async def _settled(reservation: Reservation) -> None:
@@ -241,43 +238,43 @@ def _count_tokens(step: Step, request: Request) -> Awaitable[int | None]:
     )
 
 
-async def _reserve_shared(step: Step, reservation: Reservation, has_margin: bool) -> bool:
-    """Extend a reservation to the shared budgets. If one has no room, all of it is given back.
+async def _reserve_shared(step: Step, reservation: Reservation, has_margin: bool) -> Share | None:
+    """Extend a reservation to the shared budgets. If one is full, undo it all, and give that one.
 
     A call that holds nothing while it waits cannot be part of a deadlock. `has_margin` says that
     the reservation is for far more input than is expected, and an exact count may yet be asked for.
     """
     ledger = scope_of(step).model_calls.ledger
     try:
-        has_room = await _reserve_each_share(step, reservation, has_margin)
+        full = await _first_full_share(step, reservation, has_margin)
     except BaseException as error:
         ledger.settle(reservation, Usage())
         if isinstance(error, Exception):
             await _settled(reservation)
         raise
-    if not has_room:
+    if full:
         ledger.settle(reservation, Usage())
         await _settled(reservation)
-    return has_room
+    return full
 
 
-async def _reserve_each_share(step: Step, reservation: Reservation, has_margin: bool) -> bool:
-    watchdog = scope_of(step).watchdog
+async def _first_full_share(step: Step, reservation: Reservation, has_margin: bool) -> Share | None:
+    watchdog, call = scope_of(step).watchdog, os.urandom(8).hex()
     for share in await _shares(step):
         reservation.shares += (share,)
-        ask = partial(share.reserve, step.model, reservation.most_input, reservation.cap)
+        ask = partial(share.reserve, call, step.model, reservation.most_input, reservation.cap)
         try:
             cap = await watchdog.interruptibly(ask, step.deadline)
         except LimitReached as halt:
             if has_margin and halt.reason == share.bound.reason:
-                return False  # The real input may still fit.
+                return share  # The real input may still fit.
             raise
         if cap is None or (has_margin and cap < reservation.cap):
-            return False
+            return share
         if cap < reservation.cap:
             reservation.cap, reservation.capped_by = cap, share.bound.reason
             reservation.renewal = share.renewal
-    return True
+    return None
 
 
 async def _shares(step: Step) -> list[Share]:

@@ -37,12 +37,18 @@ class Share(Protocol):
     def renewal(self) -> str:
         """A sentence that says when the budget starts afresh."""
 
-    def reserve(self, model: Model, input_tokens: int, cap: int) -> Awaitable[int | None]:
+    def reserve(
+        self, call: str, model: Model, input_tokens: int, cap: int
+    ) -> Awaitable[int | None]:
         """Set the call's worst case aside, atomically, with its cap lowered to what fits.
 
         Gives that cap; or None, having reserved nothing, if only other calls' reservations are in
-        the way. Raises `LimitReached` if the budget itself is.
+        the way. Raises `LimitReached` if the budget itself is. All the shares of one model call get
+        the same `call`, so an account that two of them reach by different names is charged once.
         """
+
+    def wait_for_room(self) -> Awaitable[None]:
+        """After `reserve` gave None: wait, holding nothing, until another try is worth making."""
 
     def settle(self, usage: Usage) -> Awaitable[object]:
         """Start to replace the reservation with the real usage. That goes on if nobody awaits it.

@@ -81,11 +81,14 @@ def with_sub_runs_halted(slot: Slot) -> Slot:
     """If the call was cut short, halt each unfinished sub-agent that it leaves behind."""
     if slot.runs is None or slot.outcome != "unknown":
         return slot
-    return with_sub_runs(slot, SubRuns(r if r.finished else _halted(r) for r in slot.runs))
+    detail = "The calling run went on without it."
+    runs = (each if each.finished else halted(each, "interrupted", detail) for each in slot.runs)
+    return with_sub_runs(slot, SubRuns(runs))
 
 
-def _halted(run: Run) -> Run:
-    reason, detail, messages = "interrupted", "The calling run went on without it.", run.messages
+def halted(run: Run, reason: str, detail: str) -> Run:
+    """Halt a run that nothing is advancing, without its agent. Its open calls get their results."""
+    messages = run.messages
     for slot, asked in zip(run.batch, messages[-1].tool_calls, strict=False):
         slot = slot if slot.result else abandoned(slot, "its caller went on without it", "too_late")
         messages = messages.plus(to_message(with_sub_runs_halted(slot), asked))

@@ -1,0 +1,170 @@
+"""Claims a conversation, deals with its last run, and saves its next one."""
+
+from __future__ import annotations
+
+import json
+import logging
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from statemachine_agent import Agent, Halt, Message, Run
+from statemachine_agent.core.concurrency.forks import PerProcess
+from statemachine_agent.core.concurrency.threads import EXIT_PATIENCE
+from statemachine_agent.core.values.pending import halted
+
+from . import rows
+from .claims import MOMENT, Claim
+from .errors import RunBusy, StoreError
+from .journal import save_once
+from .reading import remember
+from .store import Store
+
+_STARTING_SECONDS = 2
+"""For this long, a run that has taken no step counts as about to start, not as crashed."""
+
+_halted_here: deque[tuple[str, int]] = deque(maxlen=1000)
+"""The id and the path's length of each run that has lately halted in this process."""
+_ending = PerProcess[dict[tuple[Store, str], threading.Event]](dict)
+"""The conversations whose caller has its run back, while their claim has yet to be released."""
+
+
+def note_if_halted(run: Run) -> Run:
+    if run.state == "halted":
+        _halted_here.append((run.id, len(run.path)))
+    return run
+
+
+class NextRun:
+    """One message to a conversation. `save` and `end` block, and are called on threads.
+
+    With `is_held`, the conversation stays claimed until the run rests.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        agent: Agent,
+        message: str | Message,
+        deps: Any,
+        is_held: bool,
+    ) -> None:
+        self._store, self._name, self._agent, self._deps = store, name, agent, deps
+        self._record, self._is_held = rows.conversation_record(name), is_held
+        self._run = agent.start(message)  # Raises for a bad message, before anything is changed.
+        self._claim, self._has_ended = Claim(store), threading.Event()
+        self._saved: Run | None = None
+        self._given_up: Run | None = None
+
+    def save(self) -> Run:
+        """Claim the conversation, and save the new run with the conversation as its history."""
+        if earlier := _ending.get().get((self._store, self._record)):
+            earlier.wait(EXIT_PATIENCE)
+        with self._claim.in_use:
+            # It is not taken if the caller has left already, and will not look at the run.
+            if self._take_claim():
+                self._saved = self._saved_as_next()
+            return self._saved or self._run
+
+    def give_up(self, halt: Halt, elapsed: float) -> Run:
+        """Give the run as halted, without its history. `end` saves that, once `save` is done."""
+        self._given_up = halted(self._run.replace(elapsed=elapsed), halt.reason, halt.detail)
+        return self._given_up
+
+    def announce_end(self) -> None:
+        """From now on, this process's next message waits for `end`, and is not refused."""
+        if self._saved:
+            _ending.get()[self._store, self._record] = self._has_ended
+
+    def end(self) -> None:
+        """Release the conversation."""
+        try:
+            with self._claim.in_use, self._claim, suppress(StoreError):
+                if self._saved and (late := self._given_up):
+                    run = self._saved.replace(elapsed=late.elapsed)
+                    save_once(self._store, halted(run, late.reason or "", late.detail or ""))
+        finally:
+            self._has_ended.set()
+            if _ending.get().get((self._store, self._record)) is self._has_ended:
+                _ending.get().pop((self._store, self._record), None)
+
+    def _take_claim(self) -> bool:
+        try:
+            return self._claim.take(self._record)
+        except RunBusy as busy:
+            if self._record not in str(busy):
+                raise  # The cause is the store's, and not this conversation's.
+            raise RunBusy(
+                f"the conversation {self._name[:60]!r} in {self._store} is being advanced "
+                "elsewhere; send the message again when the last one has its answer"
+            ) from None
+
+    def _saved_as_next(self) -> Run:
+        store, run = self._store, self._run
+        own = store.fields(self._record)
+        last = self._finished(own["last"]) if "last" in own else None
+        with self._claim.guarding():
+            if last:
+                # The conversation's record keeps the whole history, so that one query can read it.
+                entries = rows.new_entries(last, int(own.get("messages", 0)), len(last.path))
+                store.write(self._record, {"messages": str(len(last.messages))}, entries)
+                run = self._agent.start(run.messages[0], last.messages).replace(id=run.id)
+                run = run.with_notes_of(last)
+            fields = rows.first_fields(run, conversation=self._name)
+            fields["agent"] = rows.encode(rows.outline(self._agent))
+            fields["held"] = rows.encode(self._is_held)
+            fields["continues"] = rows.encode([self._record, run.goal_index])
+            store.write(run.id, fields, rows.new_entries(run, run.goal_index, 0))
+            store.write(self._record, {"last": run.id}, [])
+        remember(store, run.id, run)
+        return run
+
+    def _finished(self, run_id: str) -> Run:
+        """The last run, halted first if it crashed. Raises `RunBusy` if it is yet to finish."""
+        last = self._load_unclaimed(run_id)
+        if last.state == "paused":
+            raise RunBusy(f"the conversation's last run, {last.id}, is paused; resume it first")
+        if last.finished:
+            return last
+        if not last.path and self._may_be_starting(run_id):
+            raise RunBusy(f"the conversation's last run, {last.id}, has only just started")
+        self._halt(last)
+        # A stopped run returns without waiting for its store, so only the store knows how it went.
+        if not (last := self._load_unclaimed(run_id)).finished:
+            raise RunBusy(f"the conversation's last run, {last.id}, is being advanced elsewhere")
+        return last
+
+    def _halt(self, crashed: Run) -> None:
+        """Let the agent halt the run, so that its observers hear of that. If it cannot, do without.
+
+        It may need `deps` that this message lacks, or may no longer have the run's state.
+        """
+        (stop := threading.Event()).set()
+        try:
+            note_if_halted(self._agent.run(crashed, deps=self._deps, stop=stop))
+        except StoreError:
+            raise
+        except Exception:
+            logger = logging.getLogger("statemachine_agent")
+            logger.warning("Run %s is halted without its middleware", crashed.id, exc_info=True)
+            if not (run := self._load_unclaimed(crashed.id)).finished:
+                save_once(self._store, halted(run, "interrupted", "The run's process had died."))
+
+    def _load_unclaimed(self, run_id: str) -> Run:
+        with Claim(self._store) as claim:
+            claim.take(run_id, patience=EXIT_PATIENCE if self._is_saving_halt(run_id) else MOMENT)
+            return self._store.load(run_id)
+
+    def _is_saving_halt(self, run_id: str) -> bool:
+        """A halted run returns without waiting for its store, which may still be behind it."""
+        hops = dict(_halted_here.copy()).get(run_id)
+        return bool(hops and json.loads(self._store.fields(run_id)["head"])["path"] < hops)
+
+    def _may_be_starting(self, run_id: str) -> bool:
+        """Nobody holds a run between `start` and its first step, so only its age can tell."""
+        fields = self._store.fields(run_id)
+        age = time.time() - json.loads(fields["about"])["started"]
+        return bool(age < _STARTING_SECONDS) and fields.get("held") != "true"
