@@ -23,7 +23,6 @@ from statemachine_agent import (
     ToolError,
 )
 from statemachine_agent.core.settings import check_amount
-from statemachine_agent.core.values.call import attempts_of, call_of
 
 _NOTE = "statemachine_agent.tool_calls"
 
@@ -147,7 +146,9 @@ def _started(step: Step, run: Run) -> Counter[str]:
     """How many calls of the open batch have reached each tool."""
     reached = Counter[str]()
     for slot in run.batch:
-        names = {call_of(slot, each).name for each in attempts_of(slot)}
+        # An attempt has a name of its own if a middleware called another tool as well.
+        names = {each.name for each in slot.attempts if each.name}
+        names |= {slot.call.name} if slot.started else set()
         reached.update(name for name in names if _uses_limit(step, name))
     return reached
 
