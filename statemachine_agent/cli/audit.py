@@ -20,6 +20,11 @@ from .loading import load_deps, load_named
 from .logs import Transcript, in_file, in_store
 from .terminal import progress, say
 
+_NOTHING_JUDGED = (
+    "warning: no rule applied to any call, so this audit shows nothing. Check that the log has "
+    "calls as the vendor's API gives them, and that its tools have the names that the rules use."
+)
+
 
 def audit(
     agent: Annotated[
@@ -27,9 +32,7 @@ def audit(
     ],
     files: Annotated[
         list[Path] | None,
-        Argument(
-            metavar="[FILE]...", help="A run's JSON, a list of messages, or JSON lines of those."
-        ),
+        Argument(metavar="[FILE]...", help="A run's JSON, a list of messages, or many of those."),
     ] = None,
     store: Annotated[
         str | None, Option(metavar="FILE", help="A store, whose runs are all audited.")
@@ -42,7 +45,7 @@ def audit(
 ) -> int:
     """Try a policy on transcripts. It exits 1 on a finding, or on one that it cannot read."""
     from statemachine_agent.policy import Policy
-    from statemachine_agent.policy.auditing.findings import check_auditable, findings_from
+    from statemachine_agent.policy.auditing.findings import audit_from, check_auditable
 
     if not files and store is None:
         raise Failure("give the files to audit, or --store FILE", Exit.USAGE)
@@ -55,16 +58,16 @@ def audit(
         check_auditable(policy)
 
     by_rule: dict[str, list[dict[str, Any]]] = {}
-    unread, read = [], 0
+    unread, read, calls, judged = [], 0, 0, 0
     for each in progress(_transcripts(files or [], store), "transcripts"):
         try:
-            findings = findings_from(each.start, policy, each.read(), has_failed, given)
+            audited = audit_from(each.start, policy, each.read(), has_failed, given)
         except (ValueError, TypeError, OSError) as error:
             unread.append({"where": each.where, "error": str(error)})
             say(f"{one_line(each.where)}: {one_line(str(error), 600)}", "red")
             continue
-        read += 1
-        for found in findings:
+        read, calls, judged = read + 1, calls + audited.calls, judged + audited.judged
+        for found in audited.findings:
             entry = {
                 "where": each.where,
                 "call": found.call,
@@ -72,12 +75,14 @@ def audit(
                 "asks": found.asks,
             }
             by_rule.setdefault(str(found.rule), []).append(entry)
-    say(
-        _as_json(by_rule, read, unread)
-        if as_json
-        else "\n".join(_lines(by_rule, read, len(unread))),
-        stderr=False,
-    )
+    if as_json:
+        counts = {"transcripts": read, "calls": calls, "judged": judged}
+        say(json.dumps({**counts, "findings": _as_json(by_rule), "unread": unread}), stderr=False)
+    else:
+        say("\n".join(_lines(by_rule, read, len(unread))), stderr=False)
+        say(f"{counted(calls, 'call')} read; {judged:,} judged by a rule")
+    if read and not judged:
+        say(_NOTHING_JUDGED, "yellow")
     return Exit.FAILED if by_rule or unread else Exit.DONE
 
 
@@ -102,10 +107,8 @@ def _lines(by_rule: dict[str, list[dict[str, Any]]], read: int, unread: int) -> 
     yield summary + (f"; {unread:,} more could not be read" if unread else "")
 
 
-def _as_json(
-    by_rule: dict[str, list[dict[str, Any]]], read: int, unread: list[dict[str, str]]
-) -> str:
-    findings = [
+def _as_json(by_rule: dict[str, list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    return [
         {
             "rule": rule,
             **each,
@@ -114,4 +117,3 @@ def _as_json(
         for rule, entries in by_rule.items()
         for each in entries
     ]
-    return json.dumps({"transcripts": read, "findings": findings, "unread": unread})

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 import statemachine_agent
-from statemachine_agent import Run
+from statemachine_agent import Agent, Run
 from statemachine_agent.core.printable import one_line
 from statemachine_agent.diagrams import NoRenderer, export
 from statemachine_agent.diagrams.files import SUFFIXES, suffix_of
@@ -62,30 +62,54 @@ def check(
     ] = None,
     against: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Also exit 1 if it may do more than this one says."),
+        Option(metavar="FILE", help="Also exit 1 unless it may do no more than this says."),
     ] = None,
 ) -> int:
     """Check that an agent must end, and list what governs its tools. It exits 1 on a finding."""
-    from statemachine_agent.policy.lock import lock_of, widenings
-
     if write and against:
         raise Failure("give either --write or --against", Exit.USAGE)
-    loaded, wider = load_agent(agent), []
+    loaded, is_within_lock = load_agent(agent), True
     report = statemachine_agent.check(loaded)
     say(str(report), stderr=False)
     try:
         if write:
-            text = lock_of(loaded)
-            write.parent.mkdir(parents=True, exist_ok=True)
-            write.write_text(text, "utf-8", newline="\n")
-            say(f"wrote {write}")
+            _write_lock(loaded, write)
         elif against:
-            data = against.read_bytes()
-            wider = widenings(loaded, data.decode(json.detect_encoding(data)))
-            verdict = "The agent may now do more than" if wider else "The agent may do no more than"
-            say(f"\n{verdict} {against} says{':' if wider else '.'}", stderr=False)
+            is_within_lock = _compare_with_lock(loaded, against)
     except (OSError, ValueError) as error:
         raise Failure(f"{write or against}: {getattr(error, 'strerror', error)}") from None
-    for each in wider:
-        say(f"  {one_line(each, 2000)}", stderr=False)
-    return Exit.DONE if report and not wider else Exit.FAILED
+    return Exit.DONE if report and is_within_lock else Exit.FAILED
+
+
+def _write_lock(agent: Agent, file: Path) -> None:
+    from statemachine_agent.policy.lock import lock_of
+
+    lock = lock_of(agent, file.parent)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(lock.text, "utf-8", newline="\n")
+    for each in lock.unseen:
+        say(f"note: {one_line(each, 300)}, and the lock file cannot see into that", "yellow")
+    say(f"wrote {file}")
+
+
+def _compare_with_lock(agent: Agent, file: Path) -> bool:
+    from statemachine_agent.policy.lock import changes_since
+
+    data = file.read_bytes()
+    wider, unclear, version = changes_since(
+        agent, data.decode(json.detect_encoding(data)), file.parent
+    )
+    lines = [""]
+    for heading, changes in [
+        (f"The agent may now do more than {file} says:", wider),
+        (f"Something has changed that cannot be compared with {file}:", unclear),
+    ]:
+        lines += [heading, *(f"  {one_line(each, 2000)}" for each in changes)] if changes else []
+    if not (wider or unclear):
+        lines.append(f"The agent may do no more than {file} says.")
+    say("\n".join(lines), stderr=False)
+    if wider or unclear:
+        say("If that is what you meant, renew the file with --write.", "dim")
+    if version == 1:
+        say(f"{file} has version 1, which misses many changes; renew it with --write", "yellow")
+    return not (wider or unclear)

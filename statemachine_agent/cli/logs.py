@@ -39,7 +39,7 @@ def _saved(store: Store, run_id: str, is_continued: bool) -> Transcript:
 
 
 def in_file(file: Path) -> Iterator[Transcript]:
-    """The file is a SQLite store, one JSON value, or a JSON value on each line."""
+    """The file is a SQLite store, one JSON value, or a transcript or a message on each line."""
     try:
         data = file.read_bytes()
         if data.startswith(_SQLITE):
@@ -51,10 +51,35 @@ def in_file(file: Path) -> Iterator[Transcript]:
         )
         return
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > 1 and not _is_json(text) and any(_is_whole(line) for _, line in lines):
-        yield from (Transcript(f"{file}, line {n}", partial(_messages, line)) for n, line in lines)
+    if len(lines) < 2 or _is_json(text) or not any(_is_whole(line) for _, line in lines):
+        yield from _in_text(str(file), text)
+    elif all(_is_message(json.loads(line)) for _, line in lines if _is_whole(line)):
+        yield from _in_text(str(file), f"[{','.join(line for _, line in lines)}]")
     else:
-        yield Transcript(str(file), partial(_messages, text))
+        for number, line in lines:
+            yield from _in_text(f"{file}, line {number}", line)
+
+
+def _in_text(where: str, text: str) -> Iterator[Transcript]:
+    """One JSON value, which is a transcript or a list of them."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        yield Transcript(where, partial(_unreadable, f"it is not JSON: {error}"))
+        return
+    if isinstance(value, list) and value and all(map(_is_transcript, value)):
+        for number, each in enumerate(value, 1):
+            yield Transcript(f"{where}, transcript {number}", partial(_messages, each))
+    else:
+        yield Transcript(where, partial(_messages, value))
+
+
+def _is_transcript(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, dict) and "messages" in value)
+
+
+def _is_message(value: Any) -> bool:
+    return not _is_transcript(value) and ("role" in value or "type" in value)
 
 
 def _is_whole(line: str) -> bool:
@@ -69,13 +94,9 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _messages(text: str) -> Run | list[Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not JSON: {error}") from None
+def _messages(value: Any) -> Run | list[Any]:
     if isinstance(value, dict) and value.get("format") == FORMAT:
-        return Run.from_json(text)
+        return Run.from_json(json.dumps(value))
     messages = value.get("messages") if isinstance(value, dict) else value
     if not isinstance(messages, list):
         raise ValueError('it is no saved run, list of messages, or object with "messages"')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from copy import deepcopy
 from inspect import signature
@@ -13,7 +14,7 @@ from .concurrency.blocking import iterate, wait_for
 from .concurrency.clock import Clock
 from .engine.layers import nest
 from .engine.loop import drive
-from .engine.scope import Scope, step_of
+from .engine.scope import Scope, scope_of, step_of
 from .engine.stream import stream
 from .functions.context import Context
 from .functions.registry import ToolRegistry, Tools
@@ -382,6 +383,8 @@ class Agent:
         agent = self
         if parent:
             above = parent.agent.program
+            if call is None and scope_of(parent).judges:
+                _warn_unless_declared(self, above, parent.transition)
             agent = above.as_sub_agent(self, call is not None and above.pauses_for(call.name))
         return Scope(agent, run, deps, observers, stop, parent, call)
 
@@ -399,6 +402,17 @@ class Agent:
         if run.state not in self.program.table.names:
             raise ValueError(f"run {run.id} is in state {run.state!r}, which this agent lacks")
         return self.program.ready_to_go_on(run)
+
+
+def _warn_unless_declared(agent: Agent, above: Program, state_name: str) -> None:
+    state = above.transitions[state_name].state if state_name in above.transitions else None
+    if state and state.work and not any(each is agent for _, each in state.agents):
+        warnings.warn(
+            f"the state {state_name!r} runs an agent that its agents= does not name. Under a "
+            "policy, that agent's calls will be forgotten after a crash and in the conversation's "
+            f"next run, and no proof sees them; use add_state({state_name!r}, ..., agents={{...}})",
+            stacklevel=4,
+        )
 
 
 def for_sync_code(options: RunOptions) -> RunOptions:

@@ -91,6 +91,13 @@ class Straggler(Struct, eq=False):
     """The tasks, and the jobs on threads, that have yet to end."""
 
 
+class Remarks(Struct):
+    """What the judges have to say about a call or an answer, whether or not they refuse it."""
+
+    errors: list[str] = []
+    """Each exception that a function of a rule has raised, in words."""
+
+
 class Case(Struct, frozen=True):
     """What a judge is asked about."""
 
@@ -98,6 +105,10 @@ class Case(Struct, frozen=True):
     """The step of the run that makes the call, which may be a sub-agent's."""
     call: ToolCall
     """The call with the arguments that it will get. An answer is a call to "done" with `answer`."""
+    remarks: Remarks
+    """For the judge to add to."""
+    tick: int = 0
+    """The moment of the question, among the starts and ends of the reply's calls."""
     is_own: bool = True
     """Whether the agent that has this judge made the call, and not one of its sub-agents."""
     is_answer: bool = False
@@ -117,6 +128,8 @@ class Refusal(NamedTuple):
     """What the model is told."""
     asks: bool = False
     """Whether a person's approval would lift it."""
+    error: Exception | None = None
+    """What a function of the rule raised, if one did."""
 
 
 STILL_RUNNING = "an earlier call is still running"
@@ -142,6 +155,9 @@ class Judge(Protocol):
 
     def follow(self, event: CallEvent) -> None:
         """Be told that a call has started or ended in this transition."""
+
+    def amend(self, end: CallEvent) -> None:
+        """Be told again of an attempt's end, which has since got its result."""
 
     def changes(self) -> Mapping[str, str]:
         """What this transition has changed, in words by name, for the run's path."""

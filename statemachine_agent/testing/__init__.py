@@ -1,7 +1,7 @@
 """Test an agent without a real model, one transition at a time."""
 
 from .arrange import run_in
-from .assertions import assert_path, raise_tool_errors
+from .assertions import assert_path, raise_rule_errors, raise_tool_errors
 from .contract import check_contract
 from .fake_clock import FakeClock
 from .firing import fire, fire_alone
@@ -18,6 +18,7 @@ __all__ = [
     "check_contract",
     "fire",
     "fire_alone",
+    "raise_rule_errors",
     "raise_tool_errors",
     "replay",
     "reply",

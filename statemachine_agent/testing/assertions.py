@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from types import EllipsisType
 
-from statemachine_agent import Event, Run, ToolCallEnded, ToolError
+from statemachine_agent import Event, Refused, Run, ToolCallEnded, ToolError
 
 
 def assert_path(run: Run, *states: str | EllipsisType) -> None:
@@ -51,4 +51,19 @@ def raise_tool_errors(event: Event) -> None:
         event: An event of the run. Only a `ToolCallEnded` with an `error` has any effect.
     """
     if isinstance(event, ToolCallEnded) and event.error and not isinstance(event.error, ToolError):
+        raise event.error
+
+
+def raise_rule_errors(event: Event) -> None:
+    """Let a bug in a function of a rule fail the test. Pass it as `on_event=raise_rule_errors`.
+
+    Without it, such a function counts as false, so a test of a refusal would pass.
+
+    Args:
+        event: Any event of the run.
+
+    Raises:
+        Exception: What the function raised, if the event is a refusal for that reason.
+    """
+    if isinstance(event, Refused) and event.error:
         raise event.error

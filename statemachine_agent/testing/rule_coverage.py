@@ -35,7 +35,7 @@ class RuleCoverage:
         if {each.call.name for each in new} & {tool for _, tool in self._moves}:
             known = Knowledge(next(b for b in rulebooks_of(program) if b.enforces_phases))
             calls = (e for p, e in known.learning(run) if p >= start and isinstance(e, CallEvent))
-            succeeded = (each for each in calls if each.is_own and each.status == "ok")
+            succeeded = (each for each in calls if each.is_own and each.counts_as == "ok")
             self._moves_taken |= {(known.phase, each.call.name) for each in succeeded}
 
     def gaps(self) -> Iterator[str]:

@@ -85,18 +85,21 @@ class MCPServer:
         # The transport puts the last line of stderr or the HTTP status here, to explain a failure.
         self._diagnostics: list[str] = []
         self._transport: Transport
+        self.target: str | list[str]
+        """The server's URL, or the words of its command."""
+        self.cwd = None if cwd is None else os.fspath(cwd)
+        """The folder that a command starts in."""
         if isinstance(target, str) and target.startswith(("http://", "https://")):
             if env or cwd:
                 raise ValueError("env= and cwd= go with a command, not with a URL")
-            self._where = urlsplit(target).netloc.rpartition("@")[2]
+            self.target, self._where = target, urlsplit(target).netloc.rpartition("@")[2]
             self._transport = partial(over_http, target, headers or {}, self._diagnostics)
             return
         command = _words(target) if isinstance(target, str) else [str(w) for w in target]
         if not command or headers:
             raise ValueError("give a command, or an http(s) URL; headers= goes with a URL")
-        self._where = os.path.basename(command[0])
-        folder = None if cwd is None else os.fspath(cwd)
-        self._transport = partial(over_stdio, command, env or {}, folder, self._diagnostics)
+        self.target, self._where = command, os.path.basename(command[0])
+        self._transport = partial(over_stdio, command, env or {}, self.cwd, self._diagnostics)
 
     def __repr__(self) -> str:
         return f"MCP server {self._where!r}"
@@ -194,6 +197,7 @@ class MCPServer:
         async def call(**arguments: Any) -> object:
             return output_of(await sessions.call(name, arguments, self.timeout))
 
+        call.server = self  # type: ignore[attr-defined]  # A lock file records where it is.
         return call
 
 

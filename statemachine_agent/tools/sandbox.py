@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,13 +35,10 @@ _APPARMOR = (
 class Sandbox:
     """Raises `OSError` if this system cannot make one, and `ValueError` for a missing path."""
 
-    def __init__(
-        self, workspace: Path, network: bool, read_only: Iterable[str | os.PathLike[str]]
-    ) -> None:
+    def __init__(self, workspace: Path, network: bool, read_only: list[Path]) -> None:
         if (program := shutil.which("bwrap")) is None:
             raise OSError("a sandbox needs Linux and bubblewrap; install the package bubblewrap")
-        extra = [Path(each).expanduser().absolute() for each in read_only]
-        for missing in (each for each in extra if not each.exists()):
+        for missing in (each for each in read_only if not each.exists()):
             raise ValueError(f"Shell: read_only has {str(missing)!r}, which does not exist")
         self._start = [program, "--unshare-all", *(["--share-net"] if network else [])]
         self._start += ["--unshare-user", "--die-with-parent", "--cap-drop", "ALL"]
@@ -53,7 +50,7 @@ class Sandbox:
         ):
             self._start += ["--size", str(_TEMPORARY_BYTES)]
         self._start += ["--tmpfs", "/tmp"]
-        mounts = _mounts(workspace, extra)
+        mounts = _mounts(workspace, read_only)
         # A mount hides what is below it, so the outer ones go first.
         for path in sorted(mounts, key=lambda each: len(each.parts)):
             self._start += [mounts[path], str(path), str(path)]

@@ -6,6 +6,7 @@ import asyncio
 import os
 import subprocess
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import IO
 
 from statemachine_agent import OutcomeUnknown, ToolError, tool
@@ -77,7 +78,11 @@ class Shell:
         self.env = env
         """The command's environment, or `None` for the default."""
         paths = [read_only] if isinstance(read_only, str | os.PathLike) else read_only
-        self._sandbox = Sandbox(self.workspace, bool(network), paths) if sandbox else None
+        self.sandbox, self.network = bool(sandbox), bool(network) or not sandbox
+        """Whether commands are confined, and whether they can reach the network."""
+        self.read_only = [Path(each).expanduser().absolute() for each in paths]
+        """The further paths that a command in the sandbox can read, and cannot write."""
+        self._sandbox = Sandbox(self.workspace, bool(network), self.read_only) if sandbox else None
 
     @tool(alone=True)
     async def run_command(self, command: str) -> str:

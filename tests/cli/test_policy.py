@@ -104,6 +104,7 @@ def test_a_line_that_cannot_be_read_is_named_and_is_not_clean(cli):
         "log, line 2",
         "log, line 3",
         "missing",
+        "2 calls read; 1 judged by a rule",
     ]
 
 

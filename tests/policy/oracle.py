@@ -3,6 +3,8 @@
 It hears from the tools themselves when they start and end, and never reads a run.
 """
 
+from typing import NamedTuple
+
 from statemachine_agent.policy import APPROVED, Fact, From, Phase
 from statemachine_agent.policy.language.conditions import Both, Either, Not
 
@@ -10,41 +12,54 @@ KEYS = ("a", "b", "A")
 UNKNOWN = "unknown"
 
 
+class Entry(NamedTuple):
+    """A call, as its tool is entered."""
+
+    tool: str
+    keys: list | None = None
+    size: int = 0
+    word: str = ""
+    is_approved: bool = False
+    calls_before: int = 0
+    """How many other calls to this tool its run has made."""
+
+
 class Oracle:
+    """`keys` is a list of the keys that a call is about; or None, if it names none."""
+
     def __init__(self, facts, phases=()):
         self.phases, self.phase = {p.name: p for p in phases}, phases[0].name if phases else None
         self.known = {f: dict.fromkeys(self._keys(f, None), (False, None)) for f in facts}
         self.returned = set()
 
-    def _keys(self, fact, key):
-        """The instances of a fact that a call with this key may be about."""
+    def _keys(self, fact, keys):
+        """The instances of a fact that a call with these keys may be about."""
         if not fact.per:
             return {None}
-        return {(fact.key or str)(each) for each in (KEYS if key is None else [key])}
+        return {(fact.key or str)(each) for each in (KEYS if keys is None else keys)}
 
-    def start(self, tool, key):
+    def start(self, tool, keys):
         for fact in (f for f in self.known if tool in f.until):
-            for each in self._keys(fact, key):
+            for each in self._keys(fact, keys):
                 self.known[fact][each] = self.known[fact][each][0] and UNKNOWN, None
 
-    def end(self, tool, key, status, result, is_own=True):
+    def end(self, entry, status, result, keys_in_result):
+        tool, keys = entry.tool, entry.keys
         for fact, known in self.known.items():
-            if tool in fact.until and status == "ok" and (key or not fact.per):
-                known.update(dict.fromkeys(self._keys(fact, key), (False, None)))
+            if tool in fact.until and status == "ok" and (keys is not None or not fact.per):
+                known.update(dict.fromkeys(self._keys(fact, keys), (False, None)))
             elif tool in fact.until:
-                for each in self._keys(fact, key):
+                for each in self._keys(fact, keys):
                     known[each] = known[each][0] and UNKNOWN, None
-            if tool in fact.after:
-                self._set(fact, key or (result and result["key"]), status, result)
-        if status == "ok" and result:
+            if tool in fact.after and (fact.where is None or fact.where(entry.size)):
+                self._set(fact, keys_in_result if keys is None else keys, status, result)
+        if status == "ok":
             self.returned |= {(tool, result["word"])}
-        if status == "ok" and is_own and self.phase:
-            self.phase = self.moves().get(tool, self.phase)
 
-    def _set(self, fact, key, status, result):
+    def _set(self, fact, keys, status, result):
         if status == "failed" and not fact.even_if_failed:
             return
-        for each in self._keys(fact, key):
+        for each in self._keys(fact, keys):
             was, result_of_each = self.known[fact][each][0], result
             if status == "ok":
                 possible = {result["good"] if fact.when else True}
@@ -52,10 +67,14 @@ class Oracle:
                 possible = {True}
             else:
                 possible = {True, True if fact.even_if_failed else was, not fact.when}
-            if fact.per and key is None:
+            if fact.per and keys is None:
                 possible, result_of_each = possible | {was}, None
             truth = possible.pop() if len(possible) == 1 else UNKNOWN
             self.known[fact][each] = truth, result_of_each if truth is True else None
+
+    def move(self, tool):
+        if self.phase:
+            self.phase = self.moves().get(tool, self.phase)
 
     def moves(self):
         phase = self.phases[self.phase]
@@ -64,27 +83,26 @@ class Oracle:
     def offers(self, tool):
         return not self.phase or tool in (*self.phases[self.phase].tools, *self.moves())
 
-    def _of(self, fact, arguments):
-        if fact.per and arguments.get("key") is None:
-            return UNKNOWN, None
-        return self.known[fact][self._keys(fact, arguments.get("key")).pop()]
+    def _of(self, fact, entry):
+        """The truth and the value of each instance. A call without a key meets no condition."""
+        if fact.per and not entry.keys:
+            return [(UNKNOWN, None)]
+        return [self.known[fact][each] for each in self._keys(fact, entry.keys)]
 
-    def holds(self, condition, arguments, is_approved):
+    def holds(self, condition, entry):
         if isinstance(condition, Both | Either):
-            parts = [self.holds(each, arguments, is_approved) for each in condition.parts]
+            parts = [self.holds(each, entry) for each in condition.parts]
             return all(parts) if isinstance(condition, Both) else any(parts)
         if condition is APPROVED:
-            return is_approved
+            return entry.is_approved
         if isinstance(condition, From):
-            word = arguments["word"]
-            was_said = condition.from_user and word == "said"
-            return was_said or any((tool, word) in self.returned for tool in condition.tools)
+            was_said = condition.from_user and entry.word == "said"
+            return was_said or any((tool, entry.word) in self.returned for tool in condition.tools)
         plain, wanted = (condition.of, False) if isinstance(condition, Not) else (condition, True)
         if isinstance(plain, Phase):
             return (self.phase == plain.name) is wanted
         if isinstance(plain, Fact):
-            return self._of(plain, arguments)[0] is wanted
+            return all(truth is wanted for truth, _ in self._of(plain, entry))
         if (fact := getattr(plain.function, "reads", None)) is not None:
-            value = self._of(fact, arguments)[1]
-            return value is not None and value["big"]
-        return plain.function(arguments["size"])
+            return all(value is not None and value["big"] for _, value in self._of(fact, entry))
+        return entry.calls_before < 2 if plain.function.__name__ == "is_rare" else entry.size < 5

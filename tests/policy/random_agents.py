@@ -3,17 +3,23 @@
 import asyncio
 import inspect
 import random
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from functools import partial
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from statemachine_agent import (
     Agent,
     Context,
+    Machine,
     Refused,
     Run,
     Tool,
     ToolCall,
     ToolCallEnded,
-    ToolError,
+    Transitioned,
     last_run,
 )
 from statemachine_agent.middleware import Approval, MaxTurns, Timeout
@@ -30,19 +36,28 @@ from statemachine_agent.policy import (
 )
 from statemachine_agent.testing import FakeClock, FunctionModel, reply
 
-from .oracle import KEYS, Oracle
+from .oracle import KEYS, Entry, Oracle
+from .random_stacks import random_stack
+from .random_tools import KEYED, TOOLS, Keys, heard, local_tool, mcp_server
 
-TOOLS = ["t0", "t1", "t2", "t3", "t4"]
-KEYED = TOOLS[:3]
 WORDS = ("said", "found", "other")
 
 
-def is_small(size: int) -> bool:
-    return size < 5
+def is_small(size: int, limit: int = 5) -> bool:
+    return size < limit
+
+
+def is_even(size: int) -> bool:
+    return size % 2 == 0
 
 
 def is_good(result: dict) -> bool:
     return result["good"]
+
+
+def is_rare(context: Context) -> bool:
+    ran = (each.call for each in context.run.calls() if each.status != "not_run")
+    return sum(call.name == context.call.name for call in ran) < 2
 
 
 def reading(fact):
@@ -57,12 +72,21 @@ def reading(fact):
     return is_big
 
 
-class World:
-    """One random agent. `candidates` are rules to try to prove, and `broken` is what runs broke."""
+class World(ExitStack):
+    """One random agent. `candidates` are rules to try to prove, and `broken` is what runs broke.
+
+    A third of the agents are plain. Those have nothing that casts doubt on a fact, so the oracle
+    also knows whether each refusal had a cause. The others draw on all that users have.
+    """
 
     def __init__(self, seed):
+        super().__init__()
         self.dice = dice = random.Random(seed)
-        self.clock, self.tickets = FakeClock(), count()
+        self.is_plain, self.clock, self.tickets = seed % 3 == 0, FakeClock(), count()
+        kinds = {"typed": 76, "open": 20, "mcp": 3, "isolated": 1}
+        self.kind = "typed" if self.is_plain else dice.choices([*kinds], kinds.values())[0]
+        of_keys = dice.choice(["text", "uuid", "number", "list"])
+        self.keys = Keys(of_keys if self.kind == "typed" else "text", dice)
         self.facts = [self._fact(f"f{number}") for number in range(dice.randint(2, 4))]
         self.readers = {fact: reading(fact) for fact in self.facts}
         helpers = [f"helper{number}" for number in range(dice.choice([0, 0, 1, 2]))]
@@ -72,17 +96,52 @@ class World:
         self.rules_of = {name: self._rules(dice.choice([0, 0, 2]), []) for name in helpers}
         for rules in self.rules_of.values():
             rules[:] = [each for each in rules if "done" not in each.tools]
-        tools = self._tools(None)
+        self.folder = Path(self.enter_context(TemporaryDirectory()))
+        self._unheard = self._plain_tools()
+        self.agent, self.script = self._agent(), None
+
+    def _plain_tools(self):
+        if self.kind == "mcp":
+            return list(self.enter_context(mcp_server()))
+        return [local_tool(name, self.keys, self.clock, self.kind) for name in TOOLS]
+
+    def _agent(self):
+        dice, tools, machine = self.dice, self._tools(None), Machine()
         for name, rules in self.rules_of.items():
-            stack = [MaxTurns(5), *[Policy(*rules)] * bool(rules)]
-            helper = Agent(self._model(name), self._tools(name), middleware=stack, clock=self.clock)
+            helper = self._helper(name, *[Policy(*rules)] * bool(rules))
             tools.append(helper.as_tool(name, "Helps.", pauses=dice.random() < 0.7))
         stack = [MaxTurns(12), Timeout(tool_call=50), Policy(*self.rules)]
         stack += [Phases(*self.phases)] if self.phases else []
         stack += [Approval([dice.choice(TOOLS)])] if dice.random() < 0.2 else []
+        if not self.is_plain:
+            stack += random_stack(dice, self.keys, self.folder)
+            # No proof sees an agent that a tool runs, and phases would not hold it.
+            if not self.phases and dice.random() < 0.2:
+                tools.append(self._tool_that_runs(self._helper("helper_of_a_tool")))
+            if dice.random() < 0.1:
+                machine = self._machine_that_runs(self._helper("helper_of_a_state"))
         dice.shuffle(stack)
-        self.agent = Agent(self._model(None), tools, middleware=stack, clock=self.clock)
-        self.script = None
+        return Agent(self._model(None), tools, middleware=stack, machine=machine, clock=self.clock)
+
+    def _helper(self, name, *stack):
+        stack = [MaxTurns(5), *stack]
+        if not self.is_plain and self.dice.random() < 0.3:
+            stack += random_stack(self.dice, self.keys, self.folder)
+        return Agent(self._model(name), self._tools(name), middleware=stack, clock=self.clock)
+
+    def _tool_that_runs(self, helper):
+        async def ask_helper(context: Context, task: str) -> str:
+            return (await helper.arun(task, parent=context)).state
+
+        return Tool(ask_helper)
+
+    def _machine_that_runs(self, helper):
+        async def prepare(step):
+            await helper.arun("Prepare.", parent=step)
+            return step.run
+
+        machine = Machine().add_state("prepare", prepare, start=True, agents={"worker": helper})
+        return machine.add_edge("prepare", "assemble")
 
     def _fact(self, name):
         dice, per = self.dice, "key" if self.dice.random() < 0.4 else None
@@ -91,9 +150,11 @@ class World:
             dice.sample(TOOLS, dice.choice([1, 1, 2])),
             until=dice.sample(TOOLS, dice.choice([0, 1, 1, 2])),
             per=per,
-            key=str.lower if per and dice.random() < 0.3 else None,
+            key=str.lower if per and self.keys.kind == "text" and dice.random() < 0.3 else None,
             when=is_good if dice.random() < 0.25 else None,
             even_if_failed=dice.random() < 0.2,
+            each=bool(per) and self.keys.kind == "list",
+            where=is_even if dice.random() < 0.15 else None,
         )
 
     def _phases(self, tools):
@@ -126,6 +187,7 @@ class World:
         if tool != "done":
             sources = dice.sample([USER, *TOOLS[3:]], dice.randint(1, 2))
             choices += [APPROVED, Holds(is_small), From("word", *sources)]
+            choices += [] if self.is_plain else [Holds(is_rare)]
         return dice.choice(choices or [self._plain()])
 
     def _plain(self):
@@ -134,27 +196,21 @@ class World:
         return fact
 
     def _tools(self, helper):
-        def made(name):
-            async def plain(context: Context, ticket: int, size: int, word: str):
-                return await self._work(helper, name, context)
-
-            async def keyed(context: Context, ticket: int, size: int, word: str, key: str):
-                return await self._work(helper, name, context)
-
-            return Tool(keyed if name in KEYED else plain, name=name, description="Works.")
-
-        return [made(name) for name in TOOLS]
+        return [heard(each, partial(self._work, helper)) for each in self._unheard]
 
     def _model(self, helper):
         def respond(request):
-            dice, names = self.dice, [each.name for each in request.tools]
+            dice, names = self.dice, [each.name for each in request.tools if each.name != "done"]
+            answer = "Done."
+            if len(names) < len(request.tools):
+                answer = reply(ToolCall("", "done", {"answer": answer}))
             if self.script is not None:
                 is_next = self.script and self.script[0] != "done"
                 if not is_next or (helper and self._is_the_tops_turn()):
-                    return "Done."
+                    return answer
                 return reply(self._call(self.script.pop(0)))
             if dice.random() < (0.3 if helper else 0.12):
-                return "Done."
+                return answer
             names += [dice.choice(TOOLS)]  # It may be one that the phase hides.
             return reply(
                 *(self._call(dice.choice(names)) for _ in range(dice.choice([1, 1, 2, 4])))
@@ -176,58 +232,94 @@ class World:
             "size": dice.randrange(10),
             "word": dice.choice(WORDS),
         }
-        return given | ({"key": dice.choice(KEYS)} if name in KEYED else {})
+        has_strays = self.kind != "typed" and dice.random() < 0.5
+        given |= {"limit": 99} if has_strays else {}
+        return given | ({"key": self.keys.written_for(name)} if name in KEYED or has_strays else {})
 
-    async def _work(self, helper, name, context):
-        dice, arguments, oracles = self.dice, context.call.arguments, [self.oracle]
-        self._check(name, arguments, [*self.rules, *self.candidates], self.oracle)
+    def _entry(self, call, run):
+        given = call.arguments
+        keys = self.keys.meant_by(given["key"]) if call.name in KEYED else None
+        others = len(self.made[run.id, call.name] - {given["ticket"]})
+        return Entry(call.name, keys, given["size"], given["word"], given in self.allowed, others)
+
+    def _luck(self, word):
+        """How a call is to end. Its tool gets this among its arguments."""
+        dice = self.dice
+        result = {
+            "key": self.keys.in_result(dice.choice([*KEYS, None])),
+            "word": dice.choice([each for each in WORDS if each != word]),
+            "padding": "." * dice.choice([0, 0, 200]),
+            "good": dice.random() < 0.7,
+            "big": dice.random() < 0.7,
+        }
+        return {
+            "fate": dice.choices(["ok", "failed", "unknown"], [80, 16, 4])[0],
+            "result": result,
+            "seconds": dice.choices([0, 1, 2, 20, 100], [3, 3, 3, 3, 1])[0],
+            "lingers": not self.is_plain and dice.random() < 0.3,
+        }
+
+    async def _work(self, helper, arguments, context, run_tool):
+        call, oracles = context.call, [self.oracle]
+        entry, allowed = self._entry(call, context.run), self.allowed
         if helper:
             oracles.append(self.below.setdefault(context.run.id, Oracle(self.facts)))
-            self._check(name, arguments, self.rules_of[helper], oracles[1])
-        elif not self.oracle.offers(name):
-            self.broken.add("phases")
+        # A retry after a failure is the same call, and is not judged again.
+        if self.endings.get(call.arguments["ticket"]) != ("failed", call.arguments):
+            self._check(entry, [*self.rules, *self.candidates], self.oracle)
+            self._check(entry, self.rules_of.get(helper, ()), oracles[-1])
+            self.broken |= set() if helper or self.oracle.offers(call.name) else {"phases"}
         for each in oracles:
-            each.start(name, arguments.get("key"))
-        self.ran += 1
-        status, result, luck = "unknown", None, dice.random()
+            each.start(call.name, entry.keys)
+        self.made[context.run.id, call.name].add(call.arguments["ticket"])
+        self.tally["calls"] += 1
+        luck, status, phase = self._luck(entry.word), "unknown", self.oracle.phase
         try:
-            if luck < 0.02 and self.crashes:
+            if self.dice.random() < 0.02 and self.crashes:
                 self.task.cancel()
-            await self.clock.sleep(100 if luck < 0.1 else dice.choice([0, 1, 2, 20]))
-            status = "failed" if luck < 0.25 else "ok"
-            if status == "failed":
-                raise ToolError("It broke: found.")
-            word = dice.choice([each for each in WORDS if each != arguments["word"]])
-            flags = {"good": dice.random() < 0.7, "big": dice.random() < 0.7}
-            return (result := {"key": dice.choice([*KEYS, None]), "word": word, **flags})
+            output = await run_tool(arguments | luck, context)
+            status = "ok"
+            return output
+        except Exception as error:
+            status = "failed" if luck["fate"] == "failed" and "found" in str(error) else "unknown"
+            raise
         finally:
+            result = luck["result"] if status == "ok" else None
             for each in oracles:
-                each.end(name, arguments.get("key"), status, result, is_own=not helper)
+                each.end(entry, status, result, self.keys.meant_by(result and result["key"]))
+            self.endings[call.arguments["ticket"]] = status, call.arguments
+            if status != "failed" and entry.is_approved and call.arguments in allowed:
+                allowed.remove(call.arguments)
+            if oracles[0].phase != phase and not helper:
+                self.broken.add("phases, which moved while a call ran")
 
-    def _check(self, name, arguments, rules, oracle):
-        is_approved = arguments in self.allowed
-        for rule in (each for each in rules if name in each.tools):
-            if not all(oracle.holds(each, arguments, is_approved) for each in rule.conditions):
+    def _check(self, entry, rules, oracle):
+        for rule in (each for each in rules if entry.tool in each.tools):
+            if not all(oracle.holds(each, entry) for each in rule.conditions):
                 self.broken.add(rule)
 
     def _observe(self, event):
         if isinstance(event, Refused):
-            self.refused += 1
-            if not self._has_cause(event):
+            self.tally["refusals"] += 1
+            if self.is_plain and not self._has_cause(event):
                 self.broken.add(f"the freedom of a call that meets {event.rule}")
-        is_move = isinstance(event, ToolCallEnded) and event.call.name.startswith("go_to_")
-        if is_move and not event.result.is_error:
-            self.broken |= set() if self.oracle.offers(event.call.name) else {"phases"}
-            self.oracle.end(event.call.name, None, "ok", None)
+        if isinstance(event, Transitioned) and event.source == "call_model" and not event.depth:
+            self.phase_at_reply = self.oracle.phase
+        if isinstance(event, ToolCallEnded) and not event.depth and not event.result.is_error:
+            name, ticket = event.call.name, event.call.arguments.get("ticket")
+            if name.startswith("go_to_") and not self.oracle.offers(name):
+                self.broken.add("phases")
+            if name.startswith("go_to_") or self.endings.get(ticket, [None])[0] == "ok":
+                self.oracle.move(name)
 
     def _has_cause(self, refusal):
         call, below = refusal.call, self.below.get(refusal.run.id) or Oracle(self.facts)
         if refusal.rule.startswith("phase "):
             return not self.oracle.offers(call.name)
-        is_approved = call.arguments in self.allowed
+        entry = Entry("done") if call.name == "done" else self._entry(call, refusal.run)
         holders = [(self.rules, self.oracle), *((each, below) for each in self.rules_of.values())]
         return any(
-            not oracle.holds(condition, call.arguments, is_approved)
+            not oracle.holds(condition, entry)
             for rules, oracle in holders
             for rule in rules
             if repr(rule) == refusal.rule
@@ -237,16 +329,21 @@ class World:
     async def play(self, script=None, crashes=True):
         """A conversation of one or two runs, saved and loaded at each pause and each crash."""
         self.oracle, self.below, self.allowed = Oracle(self.facts, self.phases), {}, []
-        self.script, self.broken, self.ran, self.refused = script, set(), 0, 0
-        runs, self.crashes = [], crashes
-        for _ in range(1 if script else self.dice.choice([1, 1, 2])):
+        self.made, self.endings, self.tally = defaultdict(set), {}, Counter()
+        self.script, self.broken, self.crashes, runs = script, set(), crashes, []
+        for is_last in [True] if script else self.dice.choice([[True], [True], [False, True]]):
             run = self.agent.start("I said so.", runs[-1].messages if runs else ())
             while not run.finished:
                 self.task = asyncio.ensure_future(self._until_it_rests(self._decided(run)))
                 run = Run.from_json((await self.task).to_json())
+                if run.pending and not (is_last or self.is_plain) and self.dice.random() < 0.5:
+                    # The user writes again. The history lacks the newest reply's results.
+                    self.oracle.phase = self.phase_at_reply
+                    break
             if run.answer is not None:
-                self._check("done", {}, [*self.rules, *self.candidates], self.oracle)
+                self._check(Entry("done"), [*self.rules, *self.candidates], self.oracle)
             runs.append(run)
+        await self.clock.sleep(200)  # So that each tool which lingers has ended.
         return runs
 
     async def _until_it_rests(self, run):

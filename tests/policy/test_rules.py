@@ -101,7 +101,7 @@ def test_an_until_tool_without_the_key_ends_them_all_and_makes_no_negation_hold(
 
 
 def test_a_result_that_fails_when_ends_the_fact(shop):
-    is_ann = Fact("is_ann", "find_user", when=lambda name: name == "ann")
+    is_ann = Fact("is_ann", "find_user", when=lambda found: found == "ann")
     bob = call("find_user", name="bob")
     assert refusals(shop.run([Require("send", is_ann)], FIND, SEND, bob, SEND)) == ["send"]
     assert refusals(shop.run([Require("send", ~is_ann)], FIND, bob, SEND)) == []
@@ -144,7 +144,7 @@ def test_a_function_that_raises_or_lacks_a_value_is_false(shop):
         return True
 
     run = shop.run([Require("refund", broken)], refund())
-    assert results(run) == ["Not run: The check broken must pass."]
+    assert results(run) == ["Not run: The rule could not be checked."]
     rules = [Require("send", exposed, is_fine)]
     assert refusals(shop.run(rules, call("fetch", url="bad"), SEND, FETCH, SEND)) == ["send"]
 

@@ -5,25 +5,34 @@ import sys
 from collections import Counter
 
 from statemachine_agent.policy import audit, prove
+from statemachine_agent.testing.replaying.verdicts import first_other_verdict
 
 from .random_agents import World
 
 RUNS_OF_EACH = 20
 TRIES, AGENTS_TO_REPRODUCE = 300, 200
-"""Each counterexample of the first so many agents gets so many runs that follow its calls."""
+"""Each counterexample of the first so many plain agents gets so many runs that follow its calls."""
 
 
 async def faults(seed, tally, reproduce=False):
     """What is wrong with the runs of one random agent, in words."""
-    world, found, broken = World(seed), [], set()
-    proofs = {rule: prove(world.agent, rule) for rule in world.candidates}
-    found += [f"its own {r} is not proved" for r in world.rules if not prove(world.agent, r)]
-    until = tally["runs"] + RUNS_OF_EACH
+    with World(seed) as world:
+        found = await _faults(world, tally, reproduce and world.is_plain)
+    return [f"seed {seed}: {each}" for each in dict.fromkeys(found)]
+
+
+async def _faults(world, tally, reproduce):
+    agent, found, broken = world.agent, [], set()
+    proofs = {rule: prove(agent, rule) for rule in world.candidates}
+    found += [f"its own {r} is not proved" for r in world.rules if not prove(agent, r)]
+    until = tally["runs"] + (RUNS_OF_EACH if world.kind in ("typed", "open") else 4)
     while tally["runs"] < until:
         runs = await world.play()
-        tally.update(runs=len(runs), calls=world.ran, refusals=world.refused)
+        tally.update(world.tally, runs=len(runs), **{f"runs with {world.kind} tools": len(runs)})
         broken |= world.broken
-        found += [f"an audit finds {each}" for each in audit(world.agent, runs[-1])]
+        found += [f"an audit finds {each}" for each in audit(agent, runs[-1])]
+        differences = (first_other_verdict(agent, run, None) for run in runs)
+        found += [f"in a replay, {each.difference}" for each in differences if each]
     found += [f"a run broke {each}" for each in broken if each not in proofs]
     found += [f"a run broke {each}, which was proved" for each in broken if proofs.get(each)]
     for rule, proof in proofs.items():
@@ -31,7 +40,7 @@ async def faults(seed, tally, reproduce=False):
         if reproduce and proof.calls:
             is_real = rule in broken or await _follows(world, rule, proof)
             tally["reproduced" if is_real else "not reproduced"] += 1
-    return [f"seed {seed}: {each}" for each in found]
+    return found
 
 
 async def _follows(world, rule, proof):

@@ -22,6 +22,8 @@ from ..values.errors import CallWaits, ContractError, OutcomeUnknown, ToolError
 from ..values.event import CallAdmitted, Refused, ToolCallEnded, ToolCallStarted
 from ..values.message import Message, ToolCall
 from ..values.run import Run
+from ..values.story import Story
+from .given_results import judge_given_result
 from .judges import Ticket
 from .progress import ActiveCall
 from .scope import Scope, deadline_for, scope_of
@@ -49,11 +51,16 @@ async def run_call(step: Step, slot: Slot) -> None:
             result, error = call.result(str(failure), is_error=True), failure.__cause__ or failure
         if result.tool_call_id != call.id:  # A middleware may have answered from a cache.
             result = result.replace(tool_call_id=call.id)
+        if active.cut_by:
+            result = result.replace(story=Story(cut_by=active.cut_by))
         if active.outputs and not is_same_call(
             source := active.source_of(result), active.slot.call
         ):
             active.record(lifecycle.credited_to, source)
         active.record(lifecycle.finished, result, "too_late" if active.was_too_late else None)
+        if scope.judges and not active.slot.started and not result.is_error:
+            await judge_given_result(step, active)
+            result = active.slot.result or result
     except CallWaits:
         waits = True
         return
@@ -203,8 +210,7 @@ async def _admit(
         return
     refusal = await ticket.take_place(call, scope.watchdog, step.deadline)
     if refusal is None and resumes:  # It was admitted before its sub-agent paused.
-        ticket.admitted = call
-        return
+        return ticket.resume(call)
     if refusal is None and call.name != active.asked.name and ticket.touches:
         # A middleware has changed this call's tool since the reply's calls were put in order. So
         # it may clash with a sub-agent that has started.
@@ -229,7 +235,6 @@ def _turn_away(scope: Scope, ticket: Ticket, call: ToolCall, refusal: Refusal) -
     if any(each.state != "failed" for each in attempts):
         reason += " An earlier attempt at this call may have done its work."
     active.record(lifecycle.refused_by_rule, call, refusal.rule, ticket.judges.tick())
-    scope.observers.post(
-        Refused, scope.newest, call.replace(id=active.asked.id), refusal.rule, reason
-    )
+    call = call.replace(id=active.asked.id)
+    scope.observers.post(Refused, scope.newest, call, refusal.rule, reason, refusal.error)
     raise ToolError(f"Not run: {reason}")

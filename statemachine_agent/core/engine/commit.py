@@ -116,6 +116,8 @@ def _moved(scope: Scope, run: Run, route: Route) -> Run:
         hop = structs.replace(hop, first_notes=before.notes)
     if (judges := scope.judges) and ((changes := judges.changes()) or judges.refused_answer):
         hop = structs.replace(hop, changes=changes, refused_by=judges.refused_answer or None)
+    if judges and (remarks := judges.remarks_on_answer):
+        hop = structs.replace(hop, rule_errors=tuple(remarks.errors))
     return run.replace(
         state=dest,
         answer=run.proposal if dest == "done" else run.answer,

@@ -9,10 +9,10 @@ from msgspec import structs
 
 from ..concurrency.forks import PerProcess
 from ..concurrency.tasks import tracked_work
-from ..judging import STILL_RUNNING, Case, Judge, Refusal, Straggler, Touch, Touched
+from ..judging import STILL_RUNNING, Case, Judge, Refusal, Remarks, Straggler, Touch, Touched
 from ..limits.deadline import Watchdog
 from ..middleware import Step
-from ..values.call import attempts_of, is_same_call, with_end_tick
+from ..values.call import attempts_of, is_same_call, with_end_tick, with_rule_errors
 from ..values.errors import Halt, OutcomeUnknown
 from ..values.history import CallEvent, events_of, open_timeline, timeline
 from ..values.message import Message, ToolCall
@@ -57,6 +57,7 @@ class Judges:
         self._run = run
         self.refused_answer = ""
         """The rule that has refused the answer in this transition, if one has."""
+        self.remarks_on_answer: Remarks | None = None
         if self._is_top_run:
             self._ticks = None
         for judge in self.own:
@@ -73,9 +74,23 @@ class Judges:
             for thing, key, way in judge.touches(call, is_own)
         ]
 
+    async def refusal(self, case: Case) -> Refusal | None:
+        """The first refusal that no approval would lift; or else the first that one would."""
+        asking = None
+        for judge, is_own in self.all:
+            refusal = await judge.refusal(structs.replace(case, is_own=is_own))
+            if refusal and not refusal.asks:
+                return refusal
+            asking = asking or refusal
+        return asking
+
     def tell(self, event: CallEvent) -> None:
         for judge, is_own in self.all:
             judge.follow(event if is_own else structs.replace(event, is_own=False))
+
+    def amend(self, end: CallEvent) -> None:
+        for judge, is_own in self.all:
+            judge.amend(structs.replace(end, is_own=is_own))
 
     def tick(self) -> int:
         """The next number in the order of the starts and ends under the top run's reply."""
@@ -125,6 +140,8 @@ class Ticket:
         """What the judges admitted last, until they are told how it ended."""
         self.touches: list[Touch] = []
         self._place, self._has_left = Touched(), asyncio.Event()
+        self.tick = 0
+        """When it was last judged. An attempt that is admitted then begins at this tick."""
         self._waits_for: Ticket | None = None
         self._running: Straggler | None = None
 
@@ -160,26 +177,28 @@ class Ticket:
         return other._is_part_of(self) or any(each._cannot_end_before(other) for each in awaited)
 
     async def refusal(self, step: Step, call: ToolCall, is_repeat: bool) -> Refusal | None:
-        """The first refusal that no approval would lift; or else the first that one would."""
+        """Put an attempt before the judges, and keep their remarks in the call's record."""
+        if self.admitted:
+            self.call.record(with_end_tick, self.judges.tick())
+        self.tick = self.judges.tick()
         slot, allowed, attempts = self.call.slot, self.call.allowed, self.call.attempts_before(call)
         approval_still_applies = is_repeat or all(each.state == "failed" for each in attempts)
         case = Case(
             step,
             call.replace(id=slot.call.id),
+            Remarks(),
+            self.tick,
             is_approved=bool(allowed and approval_still_applies and is_same_call(allowed, call)),
-            earlier=events_of(slot, has_next_attempt=True)[-1] if self.admitted else None,
+            earlier=self._newest_end(has_next_attempt=True) if self.admitted else None,
             replaced_tick=attempts[-1].began if is_repeat else 0,
             stragglers=[each for each in stragglers() if not self._repeats(each, call)],
         )
-        asking = None
-        for judge, is_own in self.judges.all:
-            refusal = await judge.refusal(structs.replace(case, is_own=is_own))
-            if refusal and not refusal.asks:
-                return refusal
-            asking = asking or refusal
-        if self.call.has_ended and self.touches:
+        refusal = await self.judges.refusal(case)
+        if case.remarks.errors:
+            self.call.record(with_rule_errors, case.remarks.errors)
+        if self.call.has_ended and self.touches and (refusal is None or refusal.asks):
             return Refusal(STILL_RUNNING, "This call has ended, so it cannot run again.")
-        return asking
+        return refusal
 
     def _repeats(self, straggler: Straggler, call: ToolCall) -> bool:
         """A call's own earlier attempt does not hold it up. The rules count that as unknown."""
@@ -190,9 +209,14 @@ class Ticket:
         tick = attempts_of(self.call.slot)[-1].began if is_repeat else 0
         if not (is_repeat and self.admitted):
             self._tell_end(has_next_attempt=True)
-            self.admitted, tick = call, tick or self.judges.tick()
+            self.admitted, tick = call, tick or self.tick
             self.judges.tell(CallEvent(call, "started", began=tick))
         return tick
+
+    def resume(self, call: ToolCall) -> None:
+        """Go on with an attempt that was admitted before its sub-agent paused."""
+        self._tell_end(has_next_attempt=True)
+        self.admitted = call
 
     async def watch(self, call: ToolCall, attempt: Awaitable[Message]) -> Message:
         """Await an attempt. If its tool is still running after that, it is a straggler."""
@@ -217,10 +241,17 @@ class Ticket:
             _stragglers.get()[self._running] = None
         if not waits:
             self._tell_end(has_next_attempt=False)
+            # A middleware may have called another tool after the one whose result it gave.
+            for end in events_of(self.call.slot)[:-1] if len(self.call.slot.attempts) > 1 else ():
+                if end.result and end.began:
+                    self.judges.amend(end)
         self._has_left.set()
 
     def _tell_end(self, has_next_attempt: bool) -> None:
         if self.admitted and attempts_of(self.call.slot):
             self.admitted = None
             self.call.record(with_end_tick, self.judges.tick())
-            self.judges.tell(events_of(self.call.slot, has_next_attempt=has_next_attempt)[-1])
+            self.judges.tell(self._newest_end(has_next_attempt))
+
+    def _newest_end(self, has_next_attempt: bool) -> CallEvent:
+        return events_of(self.call.slot, has_next_attempt=has_next_attempt)[-1]

@@ -16,7 +16,7 @@ from ..machine.program import Program, Transition
 from ..machine.table import State
 from ..middleware import Middleware, Next, NextModel, NextTool, Step
 from ..values.errors import ContractError, Halt
-from ..values.message import Message
+from ..values.message import Message, ToolCall
 from ..values.model import ModelError, Reply
 from ..values.run import Run
 from . import work
@@ -48,7 +48,7 @@ def nest(program: Program) -> Hooks:
         if has_hook(each, "wrap_model"):
             around_model = _call_boundary(each, "wrap_model", Reply, around_model)
         if has_hook(each, "wrap_tool"):
-            around_tool = _call_boundary(each, "wrap_tool", Message, around_tool)
+            around_tool = _tool_boundary(_call_boundary(each, "wrap_tool", Message, around_tool))
     around = {name: _nested(transition) for name, transition in program.transitions.items()}
     return Hooks(
         around={**around, "paused": work.resume},
@@ -139,6 +139,20 @@ def _call_boundary(middleware: Middleware, name: str, kind: type, inner: _NextCa
             raise
         if not isinstance(result, kind):
             raise ContractError(f"{who}: {name} returned {result!r}, not a {kind.__name__}")
+        return result
+
+    return call_next
+
+
+def _tool_boundary(inner: NextTool) -> NextTool:
+    """Keep what the judges must know of a call, whatever the layers further out make of it."""
+
+    async def call_next(step: Step, call: ToolCall) -> Message:
+        if (active := step._tool_call) and call.name == active.asked.name:
+            active.innermost = call
+        result = await inner(step, call)
+        if active and result.story and result.story.cut_by and call.name == active.asked.name:
+            active.cut_by = result.story.cut_by
         return result
 
     return call_next

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 
-from ..judging import Case
+from ..judging import Case, Remarks
 from ..values.errors import Halt, attach_run
 from ..values.event import Refused
 from ..values.message import ToolCall
 from ..values.run import RESTING, Run
 from . import work
 from .commit import commit
+from .given_results import with_given_results_judged
 from .judges import Judges, stragglers
 from .scope import Scope
 
@@ -42,6 +43,8 @@ async def _loop(scope: Scope, once: bool) -> None:
         if observers.listening:
             await observers.deliver()
         run = await fire(scope.new_step())
+        if scope.judges and run.batch:
+            run = await with_given_results_judged(scope, run)
         if scope.judges and scope.judges.own:
             run = await _with_answer_judged(scope, scope.judges, run)
         run, route = commit(scope, run)
@@ -59,14 +62,16 @@ async def _with_answer_judged(scope: Scope, judges: Judges, run: Run) -> Run:
     if answer is None or not (run.reason or scope.program.router.route(run).dest == "done"):
         return run
     call, step = ToolCall("", "done", {"answer": answer}), scope.new_step().using(run=run)
+    case = Case(step, call, Remarks(), is_answer=True, stragglers=stragglers())
+    judges.remarks_on_answer = case.remarks
     for judge in judges.own:
         try:
-            refusal = await judge.refusal(Case(step, call, is_answer=True, stragglers=stragglers()))
+            refusal = await judge.refusal(case)
         except Halt as halt:
             return run.replace(answer=None).halt(halt.reason, halt.detail)
         if refusal:
             judges.refused_answer = refusal.rule
-            scope.observers.post(Refused, run, call, refusal.rule, refusal.reason)
+            scope.observers.post(Refused, run, call, refusal.rule, refusal.reason, refusal.error)
             return run.replace(answer=None).reject(f"Your answer was refused: {refusal.reason}")
     return run
 

@@ -179,6 +179,10 @@ class ActiveCall:
         """The call as the middleware first passed it inward."""
         self.last_passed: ToolCall | None = None
         """The newest call to the model's own choice of tool that the middleware passed inward."""
+        self.innermost = slot.call
+        """The call as the innermost `wrap_tool` that it reached was given it."""
+        self.cut_by = ""
+        """The middleware that has cut its result, if one has. No other can undo that."""
         self.outputs: list[tuple[ToolCall, str]] = []
         """Each attempt that has ended, with what its tool said."""
 
@@ -206,7 +210,11 @@ class ActiveCall:
         for call, text in reversed([*self.outputs, *to_asked_tool]):
             if text == result.content:
                 return call
-        return to_asked_tool[-1][0] if to_asked_tool else self.last_passed or self.slot.call
+        if to_asked_tool or self.last_passed:
+            return to_asked_tool[-1][0] if to_asked_tool else self.last_passed or self.asked
+        # The call was sent to another tool under its own id; or else a middleware has answered it.
+        redirected = [call for call, _ in self.outputs if call.id == self.asked.id]
+        return redirected[-1] if redirected else self.asked
 
     def record(
         self, change: Callable[Concatenate[Slot, P], Slot], *args: P.args, **kwargs: P.kwargs

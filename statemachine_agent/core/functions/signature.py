@@ -54,7 +54,7 @@ class Signature:
         written = inspect.signature(function)
         every, self._returns = written.parameters.values(), written.return_annotation
         self._parameters = [each for each in every if each.name not in bound]
-        self._every_name = {each.name for each in every} | bound
+        self.every_name = {each.name for each in every} | bound
         self._by_position = [each for each in every if each.kind is Parameter.POSITIONAL_ONLY]
         self.context = next((p.name for p in self._parameters if self._is_context(p)), None)
 
@@ -67,7 +67,7 @@ class Signature:
     @property
     def description(self) -> str:
         """The docstring. Its list of parameters is left out if the schema has all that it says."""
-        described = [each for each in self._docstring.params if each.arg_name in self._every_name]
+        described = [each for each in self._docstring.params if each.arg_name in self.every_name]
         names = {each.arg_name for each in described}
         said = " ".join(each.description or "" for each in described).split()
 

@@ -139,7 +139,7 @@ def state_of(slot: Slot) -> CallState:
         return "running"
     if attempts[-1].state == "suspended":
         return "suspended"
-    return outcome_of_attempts(by_arguments(attempts)[-1])
+    return outcome_of_attempts([each for each in attempts if each.name is None] or attempts)
 
 
 def attempts_of(slot: Slot) -> tuple[AttemptRecord, ...]:
@@ -180,6 +180,11 @@ def call_of(slot: Slot, attempt: AttemptRecord) -> ToolCall:
     if attempt.name is None:
         return slot.call
     return slot.call.replace(name=attempt.name, arguments=attempt.arguments)
+
+
+def has_given_result(slot: Slot) -> bool:
+    """Whether it has a result that is no error, and that no tool gave, as one from a cache."""
+    return slot.result is not None and not slot.result.is_error and slot.outcome == "not_run"
 
 
 def is_same_call(one: ToolCall, other: ToolCall) -> bool:
@@ -261,6 +266,11 @@ def refused_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
     return replace(slot, judged=replace(judged, ended=tick))
 
 
+def with_rule_errors(slot: Slot, errors: Iterable[str]) -> Slot:
+    judged = slot.judged or NOT_JUDGED
+    return replace(slot, judged=replace(judged, errors=(*judged.errors, *errors)))
+
+
 # While it runs.
 
 
@@ -284,14 +294,14 @@ def attempt_moved(
 ) -> Slot:
     """The attempt with this index ends, or its sub-agent pauses or goes on."""
     attempts = list(attempts_of(slot))
-    attempts[index] = replace(attempts[index], state=state)
+    attempts[index] = replace(attempts[index], state=state, ended=0)
     return _checked(slot, replace(slot, attempts=tuple(attempts)))
 
 
 def with_end_tick(slot: Slot, tick: int) -> Slot:
-    """Note the tick at which the judges learnt how the newest attempt had ended."""
+    """Note the tick at which the judges first learnt how the newest attempt had ended."""
     *earlier, newest = attempts_of(slot)
-    return replace(slot, attempts=(*earlier, replace(newest, ended=tick)))
+    return replace(slot, attempts=(*earlier, replace(newest, ended=newest.ended or tick)))
 
 
 def with_sub_runs(slot: Slot, runs: SubRuns) -> Slot:
@@ -346,6 +356,7 @@ def answered(slot: Slot, content: str, is_error: bool, decision: Decision | None
     result, decision = slot.call.result(content, is_error=is_error), decision or slot.decision
     if slot.result:  # How its tool ended stays on record.
         status = slot.outcome if slot.started else slot.status
+        result = result.replace(story=slot.result.story)  # So does the mark on a cut result.
         return replace(slot, result=result, decision=decision, status=status)
     why: WhyNotRun | None = None
     if slot.started:  # It was cut short. Only a result that is no error settles that doubt.
@@ -357,6 +368,16 @@ def answered(slot: Slot, content: str, is_error: bool, decision: Decision | None
         why = "refused" if is_error and not slot.pending else "answered"
     after = replace(slot, result=result, pending=False, allowed=None, decision=decision)
     return _checked(slot, replace(after, why_not_run=why))
+
+
+def given_result_judged(slot: Slot, call: ToolCall, tick: int, rule: str, reason: str) -> Slot:
+    """The judges have seen a result that no tool gave. If a `rule` refuses it, it is replaced."""
+    judged = replace(slot.judged or NOT_JUDGED, refused_by=rule, ended=tick)
+    slot = replace(_with_call(slot, call), judged=judged)
+    if not rule:
+        return slot
+    result = slot.call.result(f"Not run: {reason}", is_error=True)
+    return replace(slot, result=result, why_not_run="refused")
 
 
 def with_substitute_result(slot: Slot, result: Message, decision: Decision | None) -> Slot:
@@ -389,7 +410,8 @@ def to_message(slot: Slot, asked: ToolCall) -> Message:
     if attempts == (AttemptRecord(status),):  # type: ignore[arg-type]
         attempts = ()
     is_changed = not is_same_call(slot.call, asked)
-    has_more = attempts or slot.decision or slot.pending_id or slot.runs or slot.judged
+    cut_by = result.story.cut_by if result.story else ""
+    has_more = attempts or slot.decision or slot.pending_id or slot.runs or slot.judged or cut_by
     if status == ("failed" if result.is_error else "ok") and not is_changed and not has_more:
         return result if result.story is None else result.replace(story=None)
     story = Story(
@@ -402,6 +424,7 @@ def to_message(slot: Slot, asked: ToolCall) -> Message:
         judged=slot.judged,
         attempts=attempts,
         why_not_run=slot.why_not_run,
+        cut_by=cut_by,
     )
     return result.replace(story=story)
 

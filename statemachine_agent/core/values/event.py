@@ -118,6 +118,8 @@ class Refused(Event):
     """The rule that it broke, as it is written."""
     reason: str
     """What the model is told."""
+    error: Exception | None = None
+    """The exception, if a function of the rule raised one. That is a bug in the function."""
 
 
 @attrs.frozen(slots=False)

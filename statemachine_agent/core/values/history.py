@@ -34,6 +34,8 @@ class Node(Struct, gc=False):
     """How many messages its own run had when it happened."""
     asked: ToolCall | None = None
     """For a call: the call as the model wrote it."""
+    run: Any = None
+    """For a call: the `Run` that made it."""
 
 
 def walk(run: Any, start: int = 0, first_hop: int = 0, depth: int = 0) -> Iterator[Node]:
@@ -55,7 +57,7 @@ def walk(run: Any, start: int = 0, first_hop: int = 0, depth: int = 0) -> Iterat
             yield from _walk_each(hop.runs, depth + 1)
 
     def with_sub_agents(slot: Slot, asked: ToolCall, position: int) -> Iterator[Node]:
-        yield Node(slot, depth, position, asked)
+        yield Node(slot, depth, position, asked, run)
         yield from _walk_each(slot.runs, depth + 1) if slot.runs else ()
 
     for index, message in enumerate(run.messages.since(start), start):
@@ -96,6 +98,19 @@ class CallEvent(Struct, gc=False):
     """Whether any of its attempts was cut short."""
     judged: Judged = NOT_JUDGED
     decision: Decision | None = None
+    node: Node | None = None
+    """Where the call stands in a tree of runs, if it was read from one."""
+
+    @property
+    def counts_as(self) -> str:
+        """How rules count it: as its status, or as "given" for a result that no tool gave.
+
+        A success whose result was dropped, or was turned into an error, counts as "unknown".
+        """
+        has_good_result = self.result is not None and not self.result.is_error
+        if self.status == "ok" and not has_good_result:
+            return "unknown"
+        return "given" if self.status == "not_run" and has_good_result else self.status
 
 
 def timeline(
@@ -124,6 +139,8 @@ def timeline(
             position, is_in_hop = node.position, isinstance(node.item, Hop)
         if isinstance(node.item, Slot):
             *beginning, end = events_of(node.item, is_own)
+            for each in (*beginning, end):
+                each.node = node
             events += beginning
             if node.item.result or (beginning and not node.item.sub_run_under_way):
                 ends.append((node.depth, end))

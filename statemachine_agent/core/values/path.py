@@ -142,3 +142,5 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     """The facts and the phase that changed in it, such as {"verified": "true", "phase": "edit"}."""
     refused_by: str | None = None
     """The rule of a policy that refused the run's answer in it, if one did."""
+    rule_errors: tuple[str, ...] = ()
+    """Each exception that a function of a rule raised about the answer, with the rule's name."""

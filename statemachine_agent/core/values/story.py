@@ -85,9 +85,11 @@ class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, g
     began: int = 0
     """Only in format 2: the tick at which its tool was entered."""
     ended: int = 0
-    """The tick at which it was refused. Format 2 also has the end of its tool here."""
+    """The tick at which it was refused or given a result; or, in format 2, its tool ended."""
     earlier: tuple[EarlierEntry, ...] = ()
     """Only in format 2: its earlier attempts."""
+    errors: tuple[str, ...] = ()
+    """Each exception that a function of a rule raised about it, with the rule's name."""
 
 
 class SubRuns:
@@ -148,6 +150,8 @@ class Story:
     """Each time that its tool was entered. It is empty if `status` tells all there is to tell."""
     why_not_run: WhyNotRun | None = None
     """Why its tool was never entered. Formats 1 and 2 did not keep this."""
+    cut_by: str = ""
+    """The middleware that cut a part out of the result. No rule reads such a result."""
 
     __setstate__ = unpickle
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from statemachine_agent import Agent, Message, Run, Slot, Story
 from statemachine_agent.core.values.call import to_message, with_substitute_result
@@ -13,8 +13,8 @@ from statemachine_agent.core.values.history import walk
 
 from ..enforce.policy import Policy
 from ..language.conditions import DONE
-from ..language.holder import RuleHolder
-from .rejudging import Finding, Rejudging
+from ..language.holder import RuleHolder, rulebooks_of
+from .rejudging import Finding, Rejudging, is_from_a_cache
 from .transcripts import as_run
 
 
@@ -32,7 +32,8 @@ def audit(
     Args:
         policy: The policy. Or an agent, whose policies and phases then all apply. Pass the
             agent if several agents have this policy, and give its tools different names.
-        messages: A `Run`, `Message`s, or the message dicts of Chat Completions or Anthropic.
+        messages: A `Run`, `Message`s, the message dicts of Chat Completions or Anthropic, or the
+            items of OpenAI's Responses.
         failed: A function of a result's text that says whether its call failed. Chat Completions
             has no other way to mark that.
         deps: What a function of a rule gets as `context.deps`.
@@ -43,16 +44,24 @@ def audit(
     Raises:
         ValueError: A message cannot be read, or the agent has no policy and no phases.
     """
-    return findings_from(0, policy, messages, failed, deps)
+    return audit_from(0, policy, messages, failed, deps).findings
 
 
-def findings_from(
+class Audited(NamedTuple):
+    findings: list[Finding]
+    calls: int
+    """How many calls were read."""
+    judged: int
+    """How many successful calls and answers a rule or the phases applied to."""
+
+
+def audit_from(
     start: int,
     policy: Policy | Agent,
     messages: Run | Iterable[Any],
     failed: Callable[[str], object] | None = None,
     deps: Any = None,
-) -> list[Finding]:
+) -> Audited:
     """`audit`, of the messages from `start` on. Those before still set facts."""
     check_auditable(policy)
     run = messages if isinstance(messages, Run) else as_run(messages)
@@ -60,10 +69,21 @@ def findings_from(
         run = _with_failures(run, failed)
     rejudging = Rejudging(deps, answers_of=partial(_answers, is_run=isinstance(messages, Run)))
     if isinstance(policy, Agent):
+        books = [book for _, below in policy.program.tree() for book in rulebooks_of(below)]
         every = rejudging.of_tree(policy.program, run)
     else:
-        every = rejudging.under([policy._rulebook(None)], run)
-    return [e.finding for e in every if e.finding and e.position > start and e.end.status == "ok"]
+        every = rejudging.under(books := [policy._rulebook(None)], run)
+    new = [each for each in every if each.position > start]
+    succeeded = [each for each in new if each.end.status == "ok" or is_from_a_cache(each.end)]
+
+    def is_judged(name: str) -> bool:
+        return any(name in b.rules_on or (b.enforces_phases and name != DONE) for b in books)
+
+    return Audited(
+        [each.finding for each in succeeded if each.finding],
+        calls=sum(each.end.call.name != DONE for each in new),
+        judged=sum(is_judged(each.end.call.name) for each in succeeded),
+    )
 
 
 def check_auditable(policy: Policy | Agent) -> None:

@@ -12,8 +12,9 @@ from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.values.history import CallEvent
 
-from ..enforce.knowledge import Knowledge, is_callers
+from ..enforce.knowledge import Knowledge
 from ..enforce.verdict import Verdict, out_of_phase, reason_of
+from ..enforce.view import run_so_far, with_reply_as_judged
 from ..language.conditions import DONE, Require
 from ..language.holder import rulebooks_of
 from ..language.rulebook import Rulebook
@@ -49,7 +50,10 @@ class Rejudging:
 
     deps: Any = None
     counts_approvals: bool = True
-    """If it is false, a person's approval is ignored, so a finding shows that the rule asks."""
+    """If it is false, a person's approval is ignored, so a finding shows that the rule asks.
+
+    A finding then names a rule that refuses the call, in preference to one that only asks.
+    """
     answers_of: Callable[[Run], Mapping[int, str]] = lambda _: {}
     """Gives a run's answers, each under the number of messages that came before it."""
 
@@ -65,7 +69,7 @@ class Rejudging:
             position = len(run.messages) if number is None else every[number].position
             for below in self.of_tree(programs[record.call.name], record.run, top or run):
                 if (number := by_result.get(id(below.end.result))) is not None:
-                    every[number] = _with_finding(every[number], below.finding)
+                    every[number] = self._with_finding(every[number], below.finding)
                 elif below.end.call.name == DONE:
                     every.append(below._replace(position=position))
         return sorted(every, key=lambda each: each.position)
@@ -75,7 +79,7 @@ class Rejudging:
         every = list(self._under_one(first, run, top))
         for book in others:
             pairs = zip(every, self._under_one(book, run, top), strict=True)
-            every = [_with_finding(so_far, more.finding) for so_far, more in pairs]
+            every = [self._with_finding(so_far, more.finding) for so_far, more in pairs]
         return every
 
     def _under_one(self, book: Rulebook, run: Run, top: Run | None) -> Iterator[Rejudged]:
@@ -89,26 +93,41 @@ class Rejudging:
                     said = CallEvent(ToolCall("", DONE, {"answer": answer}), "ok")
                     yield Rejudged(position, said, self._finding(book, known, said, run, position))
             elif item.call.name != DONE:
-                if item.status in ("started", "not_run"):
+                if item.status == "started":
                     at_start[id(item.call)] = self._finding(book, known, item, run, position)
-                if item.status != "started":
+                elif item.status == "not_run":
+                    yield Rejudged(position, item, self._finding(book, known, item, run, position))
+                else:
                     yield Rejudged(position, item, at_start.pop(id(item.call), None))
+
+    def _with_finding(self, judged: Rejudged, more: Finding | None) -> Rejudged:
+        first = judged.finding
+        if first and more and (self.counts_approvals or more.asks or not first.asks):
+            more = attrs.evolve(first, asks=first.asks and more.asks)
+        return judged._replace(finding=more or first)
 
     def _finding(
         self, book: Rulebook, known: Knowledge, at: CallEvent, run: Run, position: int
     ) -> Finding | None:
         def context() -> Context[Any]:
-            goals = (n for n in reversed(range(position)) if is_callers(run.messages[n]))
-            so_far = Run(messages=run.messages[:position], goal_index=next(goals, 0))
-            return Context(so_far, at.call, self.deps)
+            source, place = (at.node.run, at.node.position) if at.node else (run, position)
+            tick = at.judged.ended if at.status == "not_run" else at.began
+            view = with_reply_as_judged(run_so_far(source, place), source, at.call, tick)
+            return Context(view, at.call, self.deps)
 
         if at.is_own and (outside := out_of_phase(book, known, at.call.name)):
             return Finding(at.call, *outside, asks=False)
         verdict = Verdict(book, known, at.call, context, _wait)
         if breaches := verdict.breaches(self.counts_approvals and was_approved(at)):
-            asks = all(each.asks for each in breaches)
-            return Finding(at.call, breaches[0].rule, reason_of(breaches), asks)
+            worst = min(breaches, key=lambda each: each.asks)
+            named = breaches[0] if self.counts_approvals else worst
+            return Finding(at.call, named.rule, reason_of(breaches), worst.asks)
         return None
+
+
+def is_from_a_cache(end: CallEvent) -> bool:
+    """Whether a middleware gave the call a result that is no error, in place of its tool."""
+    return end.counts_as == "given" and not (end.decision and end.decision.verdict == "answered")
 
 
 def was_approved(event: CallEvent) -> bool:
@@ -122,12 +141,6 @@ def _items(known: Knowledge, run: Run) -> Iterator[tuple[int, Message | CallEven
     """The run's timeline, and then None. `known` learns of each item after it has been yielded."""
     yield from known.learning(run)
     yield len(run.messages), None
-
-
-def _with_finding(judged: Rejudged, more: Finding | None) -> Rejudged:
-    if judged.finding and more:
-        more = attrs.evolve(judged.finding, asks=judged.finding.asks and more.asks)
-    return judged._replace(finding=more or judged.finding)
 
 
 def _wait(result: Awaitable[Any]) -> Any:

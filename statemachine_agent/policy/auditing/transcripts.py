@@ -1,4 +1,4 @@
-"""Reads the messages of Chat Completions and of Anthropic as a run, for an audit.
+"""Reads the messages of Chat Completions, Responses and Anthropic as a run, for an audit.
 
 What is not understood is an error, since a call that was skipped would be passed as clean.
 """
@@ -13,7 +13,10 @@ from statemachine_agent import Message, Run, ToolCall
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.batch import close_history
 
+from ..enforce.knowledge import is_callers
+
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_TEXTS = ("text", "input_text", "output_text")
 
 
 def as_run(messages: Iterable[Any]) -> Run:
@@ -27,6 +30,11 @@ def as_run(messages: Iterable[Any]) -> Run:
     for index, given in enumerate(messages):
         try:
             for message in [given] if isinstance(given, Message) else _read(given):
+                if _is_item_of_a_call(given) and read and read[-1].role == "assistant":
+                    # Responses has an item for the text of a reply, and one for each of its calls.
+                    calls = (*read[-1].tool_calls, *message.tool_calls)
+                    read[-1] = read[-1].replace(tool_calls=calls)
+                    continue
                 if message.role != "tool":
                     reply = len(read) if message.role == "assistant" else reply
                     read.append(message)
@@ -40,16 +48,41 @@ def as_run(messages: Iterable[Any]) -> Run:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"message {index} cannot be read: {problem}") from None
     try:
-        return Run(messages=close_history(read))
+        closed = close_history(read)
     except ValueError as error:
         problem = str(error).partition(" is ")[2].partition(";")[0]
         raise ValueError(f"there is {problem}") from None
+    goals = (index for index, each in enumerate(closed) if is_callers(each))
+    return Run(messages=closed, goal_index=max(goals, default=0))
+
+
+def _is_item_of_a_call(given: Any) -> bool:
+    kind = given.get("type") if isinstance(given, Mapping) else getattr(given, "type", None)
+    return kind in ("function_call", "custom_tool_call")
+
+
+def _read_item(item: Mapping[str, Any]) -> Iterator[Message]:
+    """An item of Responses that is no message."""
+    kind = item["type"]
+    if _is_item_of_a_call(item):
+        arguments = decode_arguments(item["arguments"]) if "arguments" in item else item["input"]
+        yield Message("assistant", "", [ToolCall(item["call_id"], item["name"], arguments)])
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        yield Message("tool", _text(item["output"]), (), item["call_id"])
+    elif kind == "mcp_call":
+        call = ToolCall(item["id"], item["name"], decode_arguments(item["arguments"]))
+        yield Message("assistant", "", [call])
+        yield call.result(str(item.get("output") or ""), is_error=bool(item.get("error")))
+    elif kind not in ("reasoning", "mcp_list_tools"):
+        raise ValueError(f"it is an item of the unknown type {kind!r}")
 
 
 def _read(given: Any) -> Iterator[Message]:
     fields = given.model_dump() if hasattr(given, "model_dump") else given
     if not isinstance(fields, Mapping):
         raise TypeError(f"it is a {type(given).__name__}, and no object")
+    if "role" not in fields and "type" in fields:
+        return (yield from _read_item(fields))
     role, content = fields["role"], fields.get("content")
     if role in ("system", "developer"):
         return
@@ -103,4 +136,4 @@ def _blocks(content: Any) -> list[Mapping[str, Any]]:
 
 
 def _text(content: Any) -> str:
-    return "\n".join(each["text"] for each in _blocks(content) if each["type"] == "text")
+    return "\n".join(each["text"] for each in _blocks(content) if each["type"] in _TEXTS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import weakref
 from collections.abc import Awaitable, Mapping
 from concurrent.futures import Future
@@ -14,6 +15,7 @@ from msgspec import structs
 
 from statemachine_agent import Context, Run, ToolCall
 from statemachine_agent.core.concurrency.threads import in_thread
+from statemachine_agent.core.engine.scope import scope_of
 from statemachine_agent.core.judging import CUT_SHORT, STILL_RUNNING, Case, Refusal, Touch, clashes
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.values.history import CallEvent, open_timeline
@@ -24,7 +26,9 @@ from ..language.rulebook import Rulebook
 from ..prover.reachability import review
 from .knowledge import Knowledge
 from .verdict import Breach, Verdict, out_of_phase, reason_of
+from .view import with_reply_as_judged
 
+_log = logging.getLogger("statemachine_agent")
 _QUICK_SECONDS = 0.0005
 """If the user's functions were quick last time, block the event loop this long for them."""
 
@@ -65,8 +69,10 @@ class RuleJudge:
     def _with_open_calls(self, without_tick: int = 0) -> Knowledge:
         known, run = Knowledge(self._book, self._read_history()), self._run
         if len(run.messages) in run.notes.get(CUT_SHORT, ()):
-            known.doubt_agents_of_states()
-        for event in (*open_timeline(run), *self._followed):
+            known.doubt_calls_to(self._book.tools_of_custom_states)
+        # A result that no tool gave counts only once the judges have seen it, and given it a tick.
+        seen = (e for e in open_timeline(run) if e.status != "not_run" or e.judged.ended)
+        for event in (*seen, *self._followed):
             if not without_tick or event.began != without_tick:
                 known.follow(event)
         return known
@@ -88,14 +94,24 @@ class RuleJudge:
         return self._history
 
     def governs(self, tool_name: str, is_own: bool) -> bool:
-        return tool_name in self._book.rules_on or self._book.touches_anything(tool_name, is_own)
+        return self._book.governs(tool_name, is_own)
 
     def touches(self, call: ToolCall, is_own: bool) -> list[Touch]:
         return self._book.touches(call, is_own)
 
     def follow(self, event: CallEvent) -> None:
-        self.known.follow(event)
+        known, errors_before = self.known, len(self.known.errors)
+        known.follow(event)
         self._followed.append(event)
+        for fact, error in known.errors[errors_before:]:
+            _log.warning("A function of the fact %r raised an error", fact.name, exc_info=error)
+
+    def amend(self, end: CallEvent) -> None:
+        self._followed = [
+            end if each.began == end.began and each.status != "started" else each
+            for each in self._followed
+        ]
+        self._now = self._with_open_calls()
 
     def changes(self) -> Mapping[str, str]:
         return self._now.changes() if self._now and self._followed else {}
@@ -122,7 +138,8 @@ class RuleJudge:
         if call.name not in book.rules_on or not (breaches := await self._breaches(case, known)):
             return None
         worst = min(breaches, key=lambda each: each.asks)
-        return Refusal(repr(worst.rule), reason_of(breaches), worst.asks)
+        error = next((each.error for each in (worst, *breaches) if each.error), None)
+        return Refusal(repr(worst.rule), reason_of(breaches), worst.asks, error)
 
     def _still_running(self, case: Case) -> str | None:
         """Name a tool of this conversation that timed out, still runs, and clashes with this."""
@@ -157,13 +174,23 @@ class RuleJudge:
                 for each in awaited:
                     each.cancel()
 
+        run = _as_seen_by_functions(case) if case.call.name in self._book.with_context else step.run
         verdict = Verdict(
-            self._book, known, case.call, lambda: Context(step.run, case.call, step.deps), wait
+            self._book, known, case.call, lambda: Context(run, case.call, step.deps), wait
         )
         if case.call.name not in self._book.with_functions:
             return verdict.breaches(case.is_approved)
         breaches: list[Breach] = await step.call(on_a_thread)
+        for function, error in verdict.errors.values():
+            case.remarks.errors.append(f"{function}: {type(error).__name__}: {error}")
+            _log.warning("The function %s of a rule raised an error", function, exc_info=error)
         return breaches
+
+
+def _as_seen_by_functions(case: Case) -> Run:
+    scope, run = scope_of(case.step), case.step.run
+    newest = scope.tool_calls.with_sub_runs(scope.with_progress(run))
+    return with_reply_as_judged(run, newest, case.call, case.tick)
 
 
 async def _awaited(result: Awaitable[Any]) -> Any:

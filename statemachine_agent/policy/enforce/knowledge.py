@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from statemachine_agent import Message, Run, ToolCall
+from statemachine_agent import Message, Run, Slot, ToolCall
 from statemachine_agent.core.judging import CUT_SHORT
+from statemachine_agent.core.values.call import attempts_of
 from statemachine_agent.core.values.history import CallEvent, timeline
 
 from ..language.conditions import USER, Fact, From, User
 from ..language.functions import decoded
-from ..language.rulebook import Rulebook
+from ..language.rulebook import RESULT, Rulebook
 from ..language.truth import Truth, after_ending, after_setting, either
 from .sources import Source
 
@@ -25,15 +26,17 @@ _SOME_KEY_SET, _SOME_KEY_ENDED = object(), object()
 """Placeholder keys, for a call of which it is not known which key it set or ended."""
 
 
-class _FactState(NamedTuple):
+class FactState(NamedTuple):
     truth: Truth = False
     value: str | None = None
     """The text of the result that set it."""
     change: int = 0
     """The number of the change that left it so."""
+    cut_by: str = ""
+    """The middleware that had cut that result, which therefore has no value and no verdict."""
 
 
-_NEVER_SET = _FactState()
+_NEVER_SET = FactState()
 
 
 def is_callers(message: Message) -> bool:
@@ -45,24 +48,32 @@ class Knowledge:
 
     def __init__(self, book: Rulebook, base: Knowledge | None = None) -> None:
         self._book, self._base, self._run_has_users_words = book, base, True
-        self._facts: dict[tuple[str, Hashable], _FactState] = {}
+        self._facts: dict[tuple[str, Hashable], FactState] = {}
         self.sources: dict[str | User, Source] = {}
         self.cut_short: dict[str, list[CallEvent]] = {}
         """The calls whose tools may still be running, by their ids."""
+        self.errors: list[tuple[Fact, Exception]] = []
+        """What the functions of facts have raised."""
         self.change_count: int = base.change_count if base else 0
         self.phase: str = base.phase if base else book.phases.first if book.phases else ""
         self.entries: dict[str, int] = base.entries if base else {self.phase: 1}
         """How often this run has entered each phase."""
 
-    def of(self, fact: Fact, arguments: dict[str, Any]) -> tuple[Truth, str | None]:
-        """The truth and the value of a fact, for a call with these arguments."""
-        key = self._book.key(fact, arguments.get(fact.per)) if fact.per else _NO_KEY
-        return (None, None) if key is None else self._read(fact, key)
+    def states_of(self, fact: Fact, arguments: dict[str, Any]) -> list[FactState]:
+        """The fact for each key that these arguments give. Without a key, there is none."""
+        keys = self._book.keys(fact, arguments.get(fact.per)) if fact.per else [_NO_KEY]
+        return [self._read(fact, key) for key in keys or ()]
 
     def has_source_for(self, condition: From, words: Iterable[str]) -> bool:
-        layers = [each.sources for each in (self, self._base) if each]
-        sources = [layer[name] for layer in layers for name in condition._sources if name in layer]
-        return all(any(each.has(word) for each in sources) for word in words)
+        return all(any(self._is_from(name, word) for name in condition._sources) for word in words)
+
+    def _is_from(self, source: str | User, word: str) -> bool:
+        layers = (each.sources for each in (self, self._base) if each)
+        if not any(layer[source].has(word) for layer in layers if source in layer):
+            return False
+        # A model writes a sub-agent's answer, and may have made the word up.
+        below = self._book.tools_by_sub_agent.get(source) if isinstance(source, str) else None
+        return below is None or any(self._is_from(each, word) for each in below - {source})
 
     def cut_short_like(self, call: ToolCall) -> CallEvent | None:
         """The end of an equal call that was cut short, if the history has one."""
@@ -95,12 +106,13 @@ class Knowledge:
             if isinstance(item, CallEvent):
                 self.follow(item)
                 continue
-            if book.tools_of_custom_states and (
-                position in crashes or 0 < position == run.goal_index
-            ):
-                self.doubt_agents_of_states()
+            # Each message of the caller's in the history was once the goal of a run.
+            is_goal = position == run.goal_index or (position < run.goal_index and is_callers(item))
+            if position in crashes or (is_goal and position > 0):
+                self.doubt_calls_to(book.tools_of_custom_states)
             if position == run.goal_index:
                 self.phase = run.notes.get(STARTING_PHASE, self.phase)
+            if is_goal:
                 self.entries = {self.phase: 1}
             if self._run_has_users_words:
                 self._add_users_words(item)
@@ -115,79 +127,144 @@ class Knowledge:
         if self._book.reads_user and is_callers(message):
             self.sources.setdefault(USER, Source(is_results=False)).add(message.content)
 
-    def doubt_agents_of_states(self) -> None:
-        """An agent that a custom state runs leaves nothing in the transcript.
+    def doubt_calls_to(self, tools: Iterable[str]) -> None:
+        """Mark every fact that these tools could have changed as unknown.
 
-        So after a crash, or in a conversation's next run, mark every fact that its tools could
-        change as unknown.
+        That is for agents whose runs are missing. One that a custom state runs leaves nothing in
+        the transcript, so it is missing after a crash, and in a conversation's next run.
         """
-        for name in sorted(self._book.tools_of_custom_states):
-            self.follow(CallEvent(ToolCall("", name, ""), "unknown", is_own=False), is_guess=True)
+        for name in sorted(tools):
+            for fact in self._book.ended_by.get(name, ()):
+                self._end(fact, None, "unknown")
+            for fact in self._book.set_by.get(name, ()):
+                self._set(fact, None, "unknown", None)
 
-    def follow(self, event: CallEvent, is_guess: bool = False) -> None:
-        """Apply the start or the end of one call. A guessed call may be about any key."""
-        book, call, status = self._book, event.call, event.status
+    def follow(self, event: CallEvent) -> None:
+        """Apply the start or the end of one call."""
+        book, name, status = self._book, event.call.name, event.counts_as
         if status == "not_run":
             return
-        for fact in book.ended_by.get(call.name, ()):
-            self._end(fact, self._key_of(fact, call, None, is_guess), status)
-        if status == "started":
-            return
-        result = event.result
-        text = result.content if status == "ok" and result and not result.is_error else None
-        for fact in book.set_by.get(call.name, ()):
-            passes = book.result_checks[fact](text) if fact.when else None
-            self._set(fact, self._key_of(fact, call, text, is_guess), status, passes, text)
-        if text is not None and call.name in book.sources:
-            self.sources.setdefault(call.name, Source(is_results=True)).add(text, call.arguments)
+        if name in book.tools_by_sub_agent and status != "started" and _lacks_sub_run(event):
+            self.doubt_calls_to(book.tools_by_sub_agent[name])
+        setting = book.set_by.get(name, ()) if status != "started" else ()
+        ending = book.ended_by.get(name, ())
+        arguments = book.toolbox.arguments(event.call) if setting or ending else {}
+        for fact in ending:
+            keys = self._keys_of(fact, arguments, None)
+            if not (status == "given" and fact in setting and keys and not fact.where):
+                self._end(fact, keys, status)
+        result = event.result if status in ("ok", "given") else None
+        if event.status == "unknown" and not event.began:
+            # No judge saw it begin, as when a history lacks its result. It may never have run.
+            status = "given"
+        for fact in setting:
+            self._follow_setter(fact, arguments, status, result)
+        if result and status == "ok" and name in book.sources:
+            source = self.sources.setdefault(name, Source(is_results=True))
+            source.add(result.content, event.call.arguments, is_cut=bool(_cut_by(result)))
         if event.may_still_run:
-            self.cut_short.setdefault(call.id, []).append(event)
+            self.cut_short.setdefault(event.call.id, []).append(event)
         if status == "ok" and event.is_own and book.phases:
-            self._move(book.phases.after(self.phase, call.name))
+            self._move(book.phases.after(self.phase, name))
+
+    def _follow_setter(
+        self, fact: Fact, arguments: dict[str, Any], status: str, result: Message | None
+    ) -> None:
+        """Apply the end of a call to one of the fact's `after` tools."""
+        if status == "failed" and not fact.even_if_failed:
+            return
+        book, cut_by = self._book, _cut_by(result)
+        text = result.content if result and not cut_by else None
+        if fact.where:
+            applies = self._ask(fact, book.call_checks[fact].holds, {RESULT: text}, arguments)
+            if applies is False:
+                return
+            if applies is None:
+                status, text = "given" if status == "given" else "unknown", None
+        passes = None
+        if fact.when and text is not None:
+            passes = self._ask(fact, book.result_checks[fact], text)
+        self._set(fact, self._keys_of(fact, arguments, text), status, passes, text, cut_by)
+
+    def _ask(self, fact: Fact, check: Callable[..., Truth], *values: Any) -> Truth:
+        try:
+            return check(*values)
+        except Exception as error:
+            self.errors.append((fact, error))
+            return None
 
     def _move(self, phase: str | None) -> None:
         if phase:
             self.phase = phase
             self.entries = {**self.entries, phase: self.entries.get(phase, 0) + 1}
 
-    def _key_of(self, fact: Fact, call: ToolCall, result: str | None, is_guess: bool) -> Hashable:
-        """The key from the call's argument, or else from its result; or None if it is unknown."""
-        if is_guess or fact.per is None:
-            return None if is_guess else _NO_KEY
-        value = self._book.toolbox.arguments(call).get(fact.per)
+    def _keys_of(
+        self, fact: Fact, arguments: dict[str, Any], result: str | None
+    ) -> list[Hashable] | None:
+        """The keys from the call's argument, or else from its result. None means unknown."""
+        if fact.per is None:
+            return [_NO_KEY]
+        value = arguments.get(fact.per)
         if value is None and result is not None and isinstance(fields := decoded(result), dict):
             value = fields.get(fact.per)
-        return self._book.key(fact, value)
+        return self._book.keys(fact, value)
 
-    def _end(self, fact: Fact, key: Hashable, status: str) -> None:
-        if key is None:
-            self._write(fact, _SOME_KEY_ENDED, None, None)
-        else:
-            self._write(fact, key, after_ending(self._read(fact, key)[0], status), None)
+    def _end(self, fact: Fact, keys: list[Hashable] | None, status: str) -> None:
+        if keys is None:
+            self._write(fact, _SOME_KEY_ENDED, None)
+        for key in keys or ():
+            self._write(fact, key, after_ending(self._read(fact, key).truth, status))
 
-    def _set(self, fact: Fact, key: Hashable, status: str, passes: Truth, text: str | None) -> None:
-        if status == "failed" and not fact.even_if_failed:
-            return
-        if key is not None:
-            truth = after_setting(fact, self._read(fact, key)[0], status, passes)
-            return self._write(fact, key, truth, text if truth else None)
-        for was, mark in ((False, _SOME_KEY_SET), (True, _SOME_KEY_ENDED)):
+    def _set(
+        self,
+        fact: Fact,
+        keys: list[Hashable] | None,
+        status: str,
+        passes: Truth,
+        text: str | None = None,
+        cut_by: str = "",
+    ) -> None:
+        for key in keys or ():
+            was = self._read(fact, key).truth
+            truth = after_setting(fact, was, status, passes)
+            if status != "given":
+                self._write(fact, key, truth, text if truth else None, cut_by)
+            elif truth is not was:  # Otherwise it keeps its value.
+                self._write(fact, key, truth)
+        for was, mark in ((False, _SOME_KEY_SET), (True, _SOME_KEY_ENDED)) if keys is None else ():
             if after_setting(fact, was, status, passes) is not was:
-                self._write(fact, mark, None, None)
+                self._write(fact, mark, None, None, cut_by)
 
-    def _write(self, fact: Fact, key: Hashable, truth: Truth, value: str | None) -> None:
+    def _write(
+        self, fact: Fact, key: Hashable, truth: Truth, value: str | None = None, cut_by: str = ""
+    ) -> None:
         self.change_count += 1
-        self._facts[fact.name, key] = _FactState(truth, value, self.change_count)
+        self._facts[fact.name, key] = FactState(truth, value, self.change_count, cut_by)
 
-    def _read(self, fact: Fact, key: Hashable) -> tuple[Truth, str | None]:
+    def _read(self, fact: Fact, key: Hashable) -> FactState:
         """A call with an unknown key leaves one mark, which casts doubt on every older state."""
-        truth, value, change = self._state(fact, key)
-        if self._state(fact, _SOME_KEY_SET).change > change:
-            truth, value = either(truth, True), None
-        if self._state(fact, _SOME_KEY_ENDED).change > change:
-            truth, value = either(truth, False), None
-        return truth, value
+        state = self._state(fact, key)
+        for mark_key, other in ((_SOME_KEY_SET, True), (_SOME_KEY_ENDED, False)):
+            if (mark := self._state(fact, mark_key)).change > state.change:
+                state = FactState(either(state.truth, other), None, state.change, mark.cut_by)
+        return state
 
-    def _state(self, fact: Fact, key: Hashable) -> _FactState:
+    def _state(self, fact: Fact, key: Hashable) -> FactState:
         own = self._facts.get((fact.name, key))
         return own or (self._base._state(fact, key) if self._base else _NEVER_SET)
+
+
+def _cut_by(result: Message | None) -> str:
+    return result.story.cut_by if result and result.story else ""
+
+
+def _lacks_sub_run(end: CallEvent) -> bool:
+    """Whether a sub-agent may have made calls of which the history knows nothing.
+
+    If the call has a tick, a run under rules recorded it, together with any run that it began.
+    """
+    slot = end.node.item if end.node else None
+    if end.counts_as == "given" or not isinstance(slot, Slot):
+        return end.counts_as == "given"
+    has_tick = any(each.began for each in attempts_of(slot))
+    return slot.result is not None and slot.runs is None and not has_tick

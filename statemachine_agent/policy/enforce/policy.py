@@ -47,6 +47,7 @@ class Policy(Enforcing):
         if program is None:
             return Rulebook(self.rules, Toolbox(None), None)
         book = rulebook_for(self.rules, program)
+        book.warn_of_likely_mistakes()
         if self._free is not None:
             try:
                 free = book.toolbox.names(each for each in self._free if each != DONE)

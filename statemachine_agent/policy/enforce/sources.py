@@ -5,14 +5,21 @@ from __future__ import annotations
 import json
 import re
 import threading
-import unicodedata
 from collections.abc import Container, Iterator
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 from ..language.functions import decoded
+from .words import as_number, has_word, numbers_in, pieces_of
 
-_PIECE = re.compile(r"[^\W_]+")
-_JOINERS = ".@+/:-"
+_CUT = re.compile(r"\n\[[\d,]+ of [\d,]+ characters were cut\]\n")
+_PART_OF_A_WORD = re.compile(r"[\w.,@+/:%'-]*")
+
+
+class _Entry(NamedTuple):
+    text: str
+    given: str
+    """The arguments of the call that returned it. A word that is in both was only echoed."""
 
 
 class Source:
@@ -21,19 +28,21 @@ class Source:
     def __init__(self, is_results: bool) -> None:
         self._is_results, self._lock = is_results, threading.Lock()
         self._added: list[tuple[str, Any]] = []
-        self._read: list[tuple[str, str]] = []
-        """Each indexed text, with its call's arguments. A word that is in both was only echoed."""
-        self._with_piece: dict[str, list[tuple[str, str]]] = {}
+        self._read: list[_Entry] = []
+        self._with_piece: dict[str, list[_Entry]] = {}
+        self._numbers: set[Decimal] = set()
 
-    def add(self, text: str, arguments: Any = None) -> None:
-        self._added.append((text, arguments))
+    def add(self, text: str, arguments: Any = None, is_cut: bool = False) -> None:
+        self._added.append((_without_broken_words(text) if is_cut else text, arguments))
 
     def has(self, word: str) -> bool:
         with self._lock:
             self._index()
-            lists = (self._with_piece.get(piece, []) for piece in _PIECE.findall(word))
+            if as_number(word) in self._numbers:
+                return True
+            lists = (self._with_piece.get(piece, []) for piece in pieces_of(word))
             return any(
-                _has_word(text, word, _JOINERS) and not _has_word(given, word.casefold(), "")
+                has_word(text, word) and not _is_echo(word, given)
                 for text, given in reversed(min(lists, key=len, default=self._read))
             )
 
@@ -42,10 +51,23 @@ class Source:
             # JSON is decoded, or the "n" of an escaped newline would join the word after it.
             if self._is_results and isinstance(value := decoded(text), dict | list):
                 text = "\n".join(words_in(value, ()))
-            entry = text, "\n".join(words_in(arguments, ())).casefold()
+            entry = _Entry(text, "\n".join(words_in(arguments, ())).casefold())
             self._read.append(entry)
-            for piece in set(_PIECE.findall(text)):
+            self._numbers |= numbers_in(text) - numbers_in(entry.given, is_strict=False)
+            for piece in set(pieces_of(text)):
                 self._with_piece.setdefault(piece, []).append(entry)
+
+
+def _is_echo(word: str, given: str) -> bool:
+    is_given = has_word(given, word.casefold(), is_strict=False)
+    return is_given or as_number(word) in numbers_in(given, is_strict=False)
+
+
+def _without_broken_words(text: str) -> str:
+    """A cut result without the note on the cut, and without the two words that it went through."""
+    head, *rest = _CUT.split(text)
+    head = _PART_OF_A_WORD.sub("", head[::-1], count=1)[::-1]
+    return f"{head}\n{_PART_OF_A_WORD.sub('', rest[-1], count=1)}" if rest else ""
 
 
 def words_in(value: Any, fields: Container[str] | None) -> Iterator[str]:
@@ -67,21 +89,3 @@ def words_in(value: Any, fields: Container[str] | None) -> Iterator[str]:
             yield str(int(each))
         elif each is not None:
             yield each if isinstance(each, str) else json.dumps(each, default=str)
-
-
-def _has_word(text: str, word: str, joiners: str) -> bool:
-    """Whether `text` has `word` as a whole. "ann" is no whole word of "joann" or "ann.lee"."""
-    start = text.find(word) if word.strip() else -1
-    while start >= 0:
-        end = start + len(word)
-        before, after = text[max(0, start - 2) : start][::-1], text[end : end + 2]
-        if not _goes_on(before, joiners) and not _goes_on(after, joiners):
-            return True
-        start = text.find(word, start + 1)
-    return False
-
-
-def _goes_on(outward: str, joiners: str) -> bool:
-    """Whether these characters, read away from a word, make it part of a longer one."""
-    nearest = outward[1:] if outward and outward[0] in joiners else outward[:1]
-    return bool(nearest) and (nearest.isalnum() or unicodedata.category(nearest)[0] == "M")

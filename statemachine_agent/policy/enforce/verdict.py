@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from itertools import product
 from typing import Any, NamedTuple
 
 from statemachine_agent import Context, ToolCall
@@ -18,6 +19,8 @@ from ..language.conditions import (
     Not,
     Phase,
     Require,
+    facts_in,
+    leaves,
 )
 from ..language.functions import Wait
 from ..language.rulebook import Rulebook
@@ -26,6 +29,8 @@ from ..language.wording import advice
 from .knowledge import Knowledge
 from .sources import words_in
 
+_NOT_CHECKED = "The rule could not be checked."
+
 
 class Breach(NamedTuple):
     rule: Require
@@ -33,6 +38,8 @@ class Breach(NamedTuple):
     """What to tell the model about each condition that does not hold."""
     asks: bool
     """Whether a person's approval would satisfy the rule."""
+    error: Exception | None = None
+    """What one of its functions raised, if the rule is broken for that reason."""
 
 
 class Verdict:
@@ -47,9 +54,12 @@ class Verdict:
         wait: Wait,
     ) -> None:
         self._book, self._known, self._context, self._wait = book, known, context, wait
-        self._name, self._arguments = call.name, book.toolbox.arguments(call)
-        self._has_invalid_arguments = not isinstance(call.arguments, dict)
+        self._call, self._name, self._arguments = call, call.name, book.toolbox.arguments(call)
+        if call.name == DONE:
+            self._arguments = call.arguments
         self._answers: dict[Hashable, bool] = {}
+        self.errors: dict[int, tuple[Holds, Exception]] = {}
+        """Each function that has raised an exception, by its `id`."""
 
     def breaches(self, is_approved: bool) -> list[Breach]:
         """Each rule that the call breaks, in the order of the policy."""
@@ -71,14 +81,33 @@ class Verdict:
                     even_if_approved.append(condition)
         if not lacking:
             return None
-        told = (advice(c, self._arguments, self._book.phases) for c in even_if_approved or lacking)
-        return Breach(rule.written, tuple(told), asks=not even_if_approved)
+        lacking, asks = even_if_approved or lacking, not even_if_approved
+        for each in leaves(*lacking):
+            if isinstance(each, Holds) and (raised := self.errors.get(id(each.function))):
+                return Breach(rule.written, (_NOT_CHECKED,), asks, raised[1])
+        return Breach(rule.written, tuple(map(self._advice, lacking)), asks)
+
+    def _advice(self, lacking: Condition) -> str:
+        read = (fact for each in leaves(lacking) if isinstance(each, Holds) for fact in each.facts)
+        # A cut result still sets a fact that has no check. Only a function then lacks its value.
+        states = [(f, s) for f in read for s in self._known.states_of(f, self._arguments)]
+        for fact in facts_in(lacking):
+            states += [
+                (fact, s) for s in self._known.states_of(fact, self._arguments) if not s.truth
+            ]
+        for fact, state in states:
+            if state.cut_by:
+                return (
+                    f"The result of {' or '.join(fact.after)} was cut by {state.cut_by}, so the "
+                    f'rule on "{fact}" cannot be checked. Get a shorter result.'
+                )
+        return advice(lacking, self._arguments, self._book.phases)
 
     def _holds(self, condition: Condition, is_approved: bool) -> bool:
         known = self._known
         match condition:
             case Fact():
-                return known.of(condition, self._arguments)[0] is True
+                return self._is(condition, True)
             case Holds():
                 return self._answer_of(condition)
             case Either(parts=parts):
@@ -86,32 +115,57 @@ class Verdict:
             case Both(parts=parts):
                 return all(self._holds(each, is_approved) for each in parts)
             case Not(of=Fact() as fact):
-                return known.of(fact, self._arguments)[0] is False
+                return self._is(fact, False)
             case Not(of=phase):
                 return known.phase != phase.name
             case Phase(name=name):
                 return known.phase == name
-            case From(argument=argument):
-                value = self._arguments.get(argument)
-                if self._has_invalid_arguments or value is IN_DOUBT:
-                    return False
-                fields = (
-                    self._book.toolbox.field_names(self._name)
-                    if isinstance(value, dict | list)
-                    else None
-                )
-                return known.has_source_for(condition, words_in(value, fields))
+            case From():
+                return self._is_sourced(condition)
         return is_approved
+
+    def _is(self, fact: Fact, wanted: bool) -> bool:
+        states = self._known.states_of(fact, self._arguments)
+        return bool(states) and all(each.truth is wanted for each in states)
+
+    def _is_sourced(self, condition: From) -> bool:
+        toolbox, argument = self._book.toolbox, condition.argument
+        if toolbox.is_left_at_default(self._call, argument):
+            return True
+        if not isinstance(self._call.arguments, dict):
+            return False
+        # The user may have written a value in the form that the tool gets, or in the model's.
+        for value in (self._arguments.get(argument, IN_DOUBT), self._call.arguments[argument]):
+            fields = toolbox.field_names(self._name) if isinstance(value, dict | list) else None
+            words = words_in(value, fields)
+            if value is not IN_DOUBT and self._known.has_source_for(condition, words):
+                return True
+        return False
 
     def _answer_of(self, condition: Holds) -> bool:
         """A function is asked once for each call, however many rules have it."""
         if (asked := (id(condition.function), condition.facts)) not in self._answers:
-            facts = {f.name: self._known.of(f, self._arguments)[1] for f in condition.facts}
-            predicate = self._book.predicates[condition]
-            self._answers[asked] = predicate.holds(
-                facts, self._arguments, self._context, self._wait, self._name == DONE
-            )
+            try:
+                self._answers[asked] = self._ask(condition)
+            except Exception as error:
+                self._answers[asked] = False
+                self.errors[id(condition.function)] = condition, error
         return self._answers[asked]
+
+    def _ask(self, condition: Holds) -> bool:
+        """With a list of keys, the function must hold for the fact of each one."""
+        predicate, arguments = self._book.predicates[condition], self._arguments
+        values = [[s.value for s in self._known.states_of(f, arguments)] for f in condition.facts]
+        unnamed = self._call.arguments if isinstance(self._call.arguments, dict) else None
+        for texts in product(*values):
+            results = {fact.name: text for fact, text in zip(condition.facts, texts, strict=True)}
+            if self._name == DONE:  # A typed answer is JSON text, as a result is.
+                results = {**arguments, **results}
+            if not predicate.holds(
+                results, arguments, unnamed=unnamed, context=self._context, wait=self._wait
+            ):
+                return False
+        return all(values)
 
 
 def reason_of(breaches: list[Breach]) -> str:

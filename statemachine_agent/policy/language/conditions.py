@@ -73,10 +73,17 @@ class Fact(Condition):
         key: A function that normalises that value, such as `str.upper`.
         when: A function of the result. Where it is false, the call ends the fact instead.
         even_if_failed: Whether a call that fails sets it too.
+        each: Whether a list in `per` stands for each of its items. Otherwise it is one key.
+        where: A function of a call's arguments and of `result`, which are filled in by name. A call
+            to a tool of `after` for which it is false leaves the fact as it was.
 
     Raises:
         TypeError, ValueError: An argument is not valid.
     """
+
+    # A fact that an earlier release pickled lacks these.
+    each: bool = False
+    where: Callable[..., object] | None = None
 
     def __init__(
         self,
@@ -88,20 +95,24 @@ class Fact(Condition):
         key: Callable[[Any], object] | None = None,
         when: Callable[[Any], object] | None = None,
         even_if_failed: bool = False,
+        each: bool = False,
+        where: Callable[..., object] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise TypeError(f"a fact's first argument is its name, not {name!r}")
         who = f"fact {name!r}"
         self.name, self.per, self.key, self.when = name, per, key, when
         self.after, self.until = as_refs(after, who), as_refs(until, who)
-        self.even_if_failed = even_if_failed
+        self.even_if_failed, self.each, self.where = even_if_failed, each, where
         if not self.after:
             raise ValueError(f"{who}: after= names no tool, so nothing could set it")
         if per is not None and not isinstance(per, str):
             raise TypeError(f"{who}: per= is the name of one argument, not {per!r}")
         if key is not None and per is None:
             raise TypeError(f"{who}: key= normalises the value of per=, which is missing")
-        for option, function in (("key", key), ("when", when)):
+        if each and per is None:
+            raise TypeError(f"{who}: each= is about the value of per=, which is missing")
+        for option, function in (("key", key), ("when", when), ("where", where)):
             if function is not None and not callable(function):
                 raise TypeError(f"{who}: {option}= is a function, not {function!r}")
 
@@ -173,7 +184,7 @@ class From(Condition):
     """Holds if an argument was not made up: its value stands as a whole word in one of the sources.
 
     For a list, each item must. A failed call is no source, and nor is a value that a tool only
-    echoed from its arguments. An argument that is null has no value to check, and passes.
+    echoed from its arguments. An argument that is null, or is left at its default, passes.
 
     Args:
         argument: The name of the call's argument.
@@ -271,6 +282,12 @@ def leaves(*conditions: Condition) -> Iterator[Condition]:
 def facts_in(*conditions: Condition) -> list[Fact]:
     plain = (each.of if isinstance(each, Not) else each for each in leaves(*conditions))
     return list(dict.fromkeys(each for each in plain if isinstance(each, Fact)))
+
+
+def facts_read_by(*conditions: Condition) -> list[Fact]:
+    """The facts of these conditions, with those that their functions read."""
+    functions = (each for each in leaves(*conditions) if isinstance(each, Holds))
+    return facts_in(*conditions, *(fact for each in functions for fact in each.facts))
 
 
 def changed(thing: Any, **changes: Any) -> Any:

@@ -78,7 +78,8 @@ class Predicate:
             )
         every = signature(function).parameters.values()
         self._takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in every)
-        self.takes_more = self._takes_any or self._signature.context is not None
+        self.takes_context = self._signature.context is not None
+        self.takes_more = self._takes_any or self.takes_context
         """Whether it takes the context, or all the arguments."""
         self.parameters = {
             parameter.name: _Converter(parameter, shape, parameter.name in {*text_facts, "answer"})
@@ -87,30 +88,40 @@ class Predicate:
 
     def holds(
         self,
-        facts: Mapping[str, str | None],
+        results: Mapping[str, str | None],
         arguments: Mapping[str, Any],
-        context: Callable[[], Context[Any]],
-        wait: Wait,
-        is_answer: bool,
-    ) -> bool:
-        """It is false if the function raises, or if a fact has no value or a value does not fit."""
+        *,
+        unnamed: Mapping[str, Any] | None = None,
+        context: Callable[[], Context[Any]] | None = None,
+        wait: Wait | None = None,
+    ) -> bool | None:
+        """Call the function. It gives no verdict if a value is missing, or does not fit its type.
+
+        `results` are the texts of tools' results, by parameter. `unnamed` are the arguments that
+        the tool's schema does not name, which only `**kwargs` gets. What it raises is raised here.
+        """
+        given: dict[str, Any] = {}
+        if self._takes_any:
+            every = {**(unnamed or {}), **arguments}
+            taken = self._signature.every_name
+            given = {k: copy.deepcopy(v) for k, v in every.items() if k not in taken}
         try:
-            given = {self._signature.context: context()} if self._signature.context else {}
-            given |= copy.deepcopy(dict(arguments)) if self._takes_any else {}
             for name, converter in self.parameters.items():
-                if name in facts:
-                    if (text := facts[name]) is None:
-                        return False
+                if name in results:
+                    if (text := results[name]) is None:
+                        return None
                     given[name] = converter.from_result(text)
                 elif name in arguments:
-                    # A typed answer is JSON text, as a result is.
-                    convert = converter.from_result if is_answer else converter.from_value
-                    given[name] = convert(arguments[name])
-            args, kwargs = self._signature.split(given)
-            result = self._function(*args, **kwargs)
-            return bool(wait(result) if isawaitable(result) else result)
-        except Exception:
-            return False
+                    given[name] = converter.from_value(arguments[name])
+                elif converter.is_required:
+                    return None
+        except Exception:  # The user's own classes and validators run here.
+            return None
+        if self._signature.context and context:
+            given[self._signature.context] = context()
+        args, kwargs = self._signature.split(given)
+        verdict = self._function(*args, **kwargs)
+        return bool(wait(verdict) if wait and isawaitable(verdict) else verdict)
 
 
 class ResultCheck:
@@ -119,25 +130,26 @@ class ResultCheck:
     def __init__(self, function: Callable[[Any], object], is_from_text: bool) -> None:
         if iscoroutinefunction(function):
             raise TypeError("when= must be a plain function, and not an async one")
+        self.parameter = ""
+        """The name of the parameter that gets the result."""
         try:
-            every = [
-                _Converter(*each, is_from_text) for each in Signature(function).named_parameters()
-            ]
+            named = list(Signature(function).named_parameters())
         except ValueError:  # Some built-in functions, such as `bool`, have no signature.
             self._function, self._convert = function, str if is_from_text else decoded
             return
+        every = [_Converter(*each, is_from_text) for each in named]
         if not every or any(each.is_required for each in every[1:]):
             raise TypeError("when= takes a function of one value, which is the result")
         self._function, self._convert = function, every[0].from_result
+        self.parameter = named[0][0].name
 
-    def __call__(self, text: str | None) -> bool | None:
-        """Whether the result passes; or None, if there is no result or the function raises."""
+    def __call__(self, text: str) -> bool | None:
+        """Whether the result passes; or None, if it does not fit. What it raises is raised here."""
         try:
-            if text is None:
-                return None
-            if iscoroutine(verdict := self._function(self._convert(text))):
-                verdict.close()
-                return None
-            return bool(verdict)
-        except Exception:
+            value = self._convert(text)
+        except Exception:  # The user's own classes and validators run here.
             return None
+        if iscoroutine(verdict := self._function(value)):
+            verdict.close()
+            return None
+        return bool(verdict)

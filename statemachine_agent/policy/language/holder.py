@@ -70,4 +70,6 @@ def rulebook_for(rules: Iterable[Require], program: Program) -> Rulebook:
                 book.tools_by_sub_agent.setdefault(branch.name, set()).update(names)
             else:
                 book.tools_of_custom_states.update(names)
+    # A sub-agent's answer is a source only for what the sub-agent has had from its own tools.
+    book.sources |= {t for name in book.sources for t in book.tools_by_sub_agent.get(name, ())}
     return book

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import suppress
 from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 
@@ -29,9 +29,12 @@ from .conditions import (
 )
 from .functions import Predicate, ResultCheck
 from .phase_machine import PhaseMachine
-from .toolbox import IN_DOUBT, Toolbox
+from .toolbox import IN_DOUBT, Toolbox, parameters
+from .values import as_key
 
-_PHASE = ("phase",)
+_PHASE, _THE_RUN = ("phase",), ("run",)
+RESULT = "result"
+"""The parameter in which a fact's `where` gets the tool's result."""
 
 
 class _ToolTouch(NamedTuple):
@@ -60,6 +63,8 @@ class Rulebook:
         self.facts: dict[str, Fact] = {}
         self.predicates: dict[Holds, Predicate] = {}
         self.result_checks: dict[Fact, ResultCheck] = {}
+        self.call_checks: dict[Fact, Predicate] = {}
+        """Each fact's `where`."""
         self.rules = [self._bound_rule(each) for each in rules]
         self.rules_on = _by_tool(self.rules, lambda rule: rule.tools)
         self.set_by = _by_tool(self.facts.values(), lambda fact: fact.after)
@@ -74,6 +79,14 @@ class Rulebook:
             for name in rule.tools
         }
         """The tools whose rules call a function of the user's."""
+        self.with_context = {
+            name
+            for rule in self.rules
+            for each in leaves(*rule.conditions)
+            if isinstance(each, Holds) and self.predicates[each].takes_context
+            for name in rule.tools
+        }
+        """The tools whose rules call a function that takes a `Context`."""
         self.tools_by_sub_agent: dict[str, set[str]] = {}
         """For each sub-agent that is a tool, all the tools that it can call."""
         self.tools_of_custom_states: set[str] = set()
@@ -106,11 +119,42 @@ class Rulebook:
         bound: Fact = changed(fact, after=names(fact.after), until=names(fact.until))
         if vars(known := self.facts.setdefault(fact.name, bound)) != vars(bound):
             raise ValueError(f"two different facts are named {fact.name!r}; rename one")
-        if iscoroutinefunction(fact.key):
-            raise TypeError("key= must be a plain function, and not an async one")
+        if iscoroutinefunction(fact.key) or iscoroutinefunction(fact.where):
+            raise TypeError("key= and where= must be plain functions, and not async ones")
         if fact.when and known is bound:
             self.result_checks[bound] = ResultCheck(fact.when, self._has_text_value(bound))
+        if fact.where and known is bound:
+            self.call_checks[bound] = self._bound_where(fact.where, bound)
         return known
+
+    def _bound_where(self, function: Callable[..., object], fact: Fact) -> Predicate:
+        predicate = Predicate(function, [RESULT] if self._has_text_value(fact) else [])
+        if predicate.takes_context:
+            raise TypeError("where= runs again whenever a history is read, so it gets no Context")
+        for name, converter in predicate.parameters.items():
+            if name != RESULT and converter.is_required:
+                self._check_argument(fact.after, name, f"where= of {fact.name} takes")
+        return predicate
+
+    def warn_of_likely_mistakes(self) -> None:
+        for fact in self.facts.values():
+            name = self.result_checks[fact].parameter if fact.when else RESULT
+            tools = (tool for each in fact.after for tool in self.toolbox.by_name.get(each, ()))
+            if name != RESULT and any(name in parameters(tool) for tool in tools):
+                warnings.warn(
+                    f"fact {fact.name!r}: when= is given the tool's result, although its parameter "
+                    f"has the name of the argument {name!r}; to look at arguments, use where=",
+                    stacklevel=1,
+                )
+            needing = (t for r in self.rules if fact in facts_in(*r.conditions) for t in r.tools)
+            every = (*fact.after, *fact.until, *needing) if fact.per and not fact.each else ()
+            shapes = [self.toolbox.takes_lists(each, fact.per or "") for each in every]
+            if {True} in shapes and {False} in shapes:
+                warnings.warn(
+                    f"fact {fact.name!r}: {fact.per!r} is a list for one tool and not for another, "
+                    "and a list is one key; for a fact about each of its items, add each=True",
+                    stacklevel=1,
+                )
 
     def _bound(self, given: Condition, tools: tuple[str, ...], facts: dict[str, Fact]) -> Any:
         match given:
@@ -166,41 +210,48 @@ class Rulebook:
         return any(map(self.toolbox.returns_text, fact.after))
 
     def _is_argument(self, tools: Iterable[str], argument: str) -> bool:
-        for name in tools:
-            with suppress(ValueError):
-                self._check_argument([name], argument, "")
-                return True
-        return False
+        has_argument = self.toolbox.has_argument
+        return any(argument == "answer" if t == DONE else has_argument(t, argument) for t in tools)
 
     def _check_argument(self, tools: Iterable[str], argument: str, needed_by: str) -> None:
         for name in tools:
             if name != DONE:
-                self.toolbox.check_argument(name, argument, needed_by)
+                self.toolbox.require_argument(name, argument, needed_by)
             elif argument != "answer":
                 raise ValueError(
                     f"an answer has only 'answer', not {argument!r}, which {needed_by}"
                 )
 
-    def key(self, fact: Fact, value: Any) -> Hashable:
-        """The key that this value of the `per` argument stands for; or None, if it is not known."""
+    def keys(self, fact: Fact, value: Any) -> list[Hashable] | None:
+        """The keys that this value of the `per` argument stands for. None means unknown."""
+        items = value if fact.each and isinstance(value, list) else [value]
+        if any(each is None or each is IN_DOUBT for each in items):
+            return None
         try:
-            is_known = value is not None and value is not IN_DOUBT
-            return _frozen(fact.key(value) if fact.key else value) if is_known else None
+            return list(dict.fromkeys(as_key(fact.key(e) if fact.key else e) for e in items))
         except Exception:
             return None
 
+    def governs(self, tool: str, is_own: bool) -> bool:
+        """Whether calls to the tool are judged, or their order is needed for judging others."""
+        below = self.tools_by_sub_agent.get(tool, ())
+        return bool(
+            tool in self.rules_on
+            or self.with_context
+            or self._touches_of_tool(tool, is_own)
+            or any(name in self.set_by or name in self.ended_by for name in below)
+        )
+
     def touches(self, call: ToolCall, is_own: bool) -> list[Touch]:
         """What the call reads and changes. Calls whose touches clash go one at a time."""
-        arguments = self.toolbox.arguments(call)
-        return [
-            Touch(
-                thing, None if fact is None else self.key(fact, arguments.get(fact.per or "")), way
-            )
-            for thing, way, fact in self._touches_of_tool(call.name, is_own)
-        ]
-
-    def touches_anything(self, tool: str, is_own: bool) -> bool:
-        return bool(self._touches_of_tool(tool, is_own))
+        touches, arguments = [], None
+        for thing, way, fact in self._touches_of_tool(call.name, is_own):
+            keys = None
+            if fact is not None and fact.per:
+                arguments = self.toolbox.arguments(call) if arguments is None else arguments
+                keys = self.keys(fact, arguments.get(fact.per))
+            touches += [Touch(thing, key, way) for key in keys or [None]]
+        return touches
 
     def _touches_of_tool(self, tool: str, is_own: bool) -> list[_ToolTouch]:
         """A call to a sub-agent also touches what the sub-agent's tools do."""
@@ -231,12 +282,17 @@ class Rulebook:
                 case Phase():
                     yield _ToolTouch(_PHASE, "reads")
                 case From(tools=sources):
-                    yield from (_ToolTouch(("results", each), "reads") for each in sources)
+                    below = (t for each in sources for t in self.tools_by_sub_agent.get(each, ()))
+                    yield from (_ToolTouch(("results", t), "reads") for t in (*sources, *below))
         for fact in self.set_by.get(tool, ()):
             # Two calls may set a fact side by side, unless it matters which result is the newest.
-            has_value = fact.when or any(fact in each.facts for each in self.predicates)
+            has_value = (
+                fact.when or fact.where or any(fact in each.facts for each in self.predicates)
+            )
             yield of_fact(fact, None if has_value else "sets")
         yield from (of_fact(fact, "ends") for fact in self.ended_by.get(tool, ()))
+        if rules and tool in self.with_context:
+            yield _ToolTouch(_THE_RUN, None)
         if tool in self.sources:
             yield _ToolTouch(("results", tool), "adds")
         if is_own and self.phases and tool in self.phases.movers:
@@ -254,13 +310,3 @@ def _by_tool(
         for name in tools_of(thing):
             index[name].append(thing)
     return dict(index)
-
-
-def _frozen(value: Any) -> Hashable:
-    """A JSON value as a key. 1 and 1.0 are one key, since a tool gets the same number for both."""
-    if isinstance(value, dict):
-        return frozenset((name, _frozen(each)) for name, each in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
-    hash(value)
-    return (bool, value) if isinstance(value, bool) else value

@@ -6,13 +6,14 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from statemachine_agent import Tool, ToolCall
+from statemachine_agent import Tool, ToolCall, ToolError
 from statemachine_agent.core.settings import choices
 
 from .conditions import DONE, given_name
+from .values import as_json_value
 
 IN_DOUBT = object()
-"""Takes the place of a default value, if two tools of one name have different ones."""
+"""Takes the place of an argument, if two tools of one name would get different values for it."""
 
 
 class Toolbox:
@@ -23,6 +24,8 @@ class Toolbox:
         self.by_name: dict[str, list[Tool[..., Any]]] = {}
         """A list for each name, since sub-agents may have different tools of one name."""
         self._defaults: dict[str, dict[str, Any]] = {}
+        self._named: dict[str, set[str]] = {}
+        """The arguments that rules can see. A tool may accept others, and ignore them."""
         for each in tools or ():
             self._add(each)
 
@@ -32,6 +35,7 @@ class Toolbox:
                 f"in a policy, {DONE!r} stands for an answer; rename the tool of that name"
             )
         self.by_name.setdefault(tool.name, []).append(tool)
+        self._named.setdefault(tool.name, set()).update(parameters(tool))
         own = {k: v["default"] for k, v in parameters(tool).items() if "default" in v}
         others = self._defaults.get(tool.name, own)
         self._defaults[tool.name] = {
@@ -80,18 +84,57 @@ class Toolbox:
             return None
         return {key for each in self.by_name[name] for key in _field_names(each.schema.parameters)}
 
-    def check_argument(self, name: str, argument: str, needed_by: str) -> None:
-        """Raise `ValueError` unless each tool of this name can have this argument."""
-        for tool in self.by_name.get(name, ()):
-            known = parameters(tool)
-            if argument not in known and (known or not takes_any(tool)):
-                problem = f"{name} has no argument {argument!r}, which {needed_by}"
-                raise ValueError(f"{problem}; {choices(argument, known)}")
+    def has_argument(self, name: str, argument: str) -> bool:
+        """Whether each tool of this name can have it. One that names none may take any."""
+        return all(
+            argument in parameters(tool) or (takes_any(tool) and not parameters(tool))
+            for tool in self.by_name.get(name, ())
+        )
+
+    def require_argument(self, name: str, argument: str, needed_by: str) -> None:
+        """Let rules see an argument of a tool. Raises `ValueError` if the tool cannot have it."""
+        if not self.has_argument(name, argument):
+            known = min((parameters(t) for t in self.by_name[name]), key=lambda p: argument in p)
+            problem = f"{name} has no argument {argument!r}, which {needed_by}"
+            raise ValueError(f"{problem}; {choices(argument, known)}")
+        if name in self._named:
+            self._named[name].add(argument)
+
+    def takes_lists(self, name: str, argument: str) -> set[bool]:
+        """For each tool of this name whose schema gives the argument a type: is that a list?"""
+        schemas = (parameters(tool).get(argument, {}) for tool in self.by_name.get(name, ()))
+        kinds = (each.get("type") for schema in schemas for each in schema.get("anyOf", [schema]))
+        return {kind == "array" for kind in kinds if isinstance(kind, str) and kind != "null"}
 
     def arguments(self, call: ToolCall) -> dict[str, Any]:
-        """The call's arguments, with the defaults of those that it leaves out."""
+        """The arguments that the tool gets, as JSON values and with its defaults.
+
+        Those that its schema does not name are left out, since the model can add any of those.
+        """
         given = call.arguments if isinstance(call.arguments, dict) else {}
-        return defaults | given if (defaults := self._defaults.get(call.name)) else given
+        if call.name not in self.by_name:
+            return given
+        first, *others = _as_received(self.by_name[call.name], given) or [given]
+        named, arguments = self._named[call.name], dict(self._defaults[call.name])
+        for name in named.intersection(first):
+            agree = all(other.get(name) == first[name] for other in others)
+            arguments[name] = first[name] if agree else IN_DOUBT
+        return arguments
+
+    def is_left_at_default(self, call: ToolCall, argument: str) -> bool:
+        if not isinstance(given := call.arguments, dict) or argument not in given:
+            return isinstance(given, dict)
+        default = self._defaults.get(call.name, {}).get(argument, IN_DOUBT)
+        return type(default) is type(given[argument]) and default == given[argument]
+
+
+def _as_received(tools: list[Tool[..., Any]], given: dict[str, Any]) -> list[dict[str, Any]]:
+    """The arguments as each of the tools that accept them would convert them."""
+    received = []
+    for tool in tools:
+        with suppress(ToolError, TypeError, ValueError, RecursionError):
+            received.append({k: as_json_value(v) for k, v in tool.validate(given).items()})
+    return received
 
 
 def _field_names(schema: object) -> Iterator[str]:

@@ -25,4 +25,6 @@ def after_setting(fact: Fact, was: Truth, status: str, passes: Truth) -> Truth:
         return if_failed
     if status == "ok":
         return passes if fact.when else True
+    if status == "given":  # The tool was not entered, and yet the model was told that it succeeded.
+        return either(was, passes if fact.when else True)
     return None if fact.when else either(True, if_failed)

@@ -16,7 +16,7 @@ from .phase_machine import PhaseMachine
 def label(condition: Condition) -> str:
     match condition:
         case Fact(name=name, per=per):
-            return f"{name} (this {per})" if per else name
+            return f"{name} ({'each' if condition.each else 'this'} {per})" if per else name
         case Phase(name=name):
             return f"in {name}"
         case Not(of=of):
@@ -38,6 +38,7 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
         case Fact(per=per, after=after):
             this = f" for {per} {_shown(arguments.get(per))}" if per else ""
             passes = ", with a result that passes its check" if lacking.when else ""
+            passes = passes or (", in a way that passes its check" if lacking.where else "")
             later = f" It does not last past {_any_of(lacking.until)}." if lacking.until else ""
             return f'"{lacking}" must hold{this}: call {_any_of(after)} first{passes}.{later}'
         case Not(of=Fact() as fact):
@@ -66,7 +67,8 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
 
 def how_it_is_set(fact: Fact) -> str:
     when = f" if {Holds(fact.when)}" if fact.when else ""
-    return f"sets{when}" + (", even if it fails" if fact.even_if_failed else "")
+    where = f" where {Holds(fact.where)}" if fact.where else ""
+    return f"sets{where}{when}" + (", even if it fails" if fact.even_if_failed else "")
 
 
 def _any_of(names: Iterable[str]) -> str:

@@ -1,5 +1,5 @@
 """The lock file, which records what an agent may do."""
 
-from .compare import lock_of, widenings
+from .compare import changes_since, lock_of
 
-__all__ = ["lock_of", "widenings"]
+__all__ = ["changes_since", "lock_of"]

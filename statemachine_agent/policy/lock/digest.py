@@ -1,199 +1,309 @@
-"""A digest of a function, which changes with what it does and not with how it is laid out."""
+"""A digest of a function or an object, which changes with all that it can be seen to depend on."""
 
 from __future__ import annotations
 
+import argparse
 import ast
-import datetime
-import decimal
+import builtins
 import enum
-import fractions
 import functools
 import hashlib
+import importlib
 import inspect
-import linecache
-import pathlib
+import logging
+import os
 import re
-import uuid
-from collections.abc import Collection, Iterator, Mapping
+import sys
+import typing
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from types import CodeType, FunctionType, SimpleNamespace
+from pathlib import Path, PurePath
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-_SCALARS = (
-    str,
-    bytes,
-    int,
-    float,
-    decimal.Decimal,
-    datetime.date,
-    datetime.time,
-    datetime.timedelta,
-    pathlib.PurePath,
-    uuid.UUID,
-    fractions.Fraction,
-)
-_IGNORED = ("ctx", "kind", "type_comment", "returns", "decorator_list")
+from statemachine_agent import Agent, Middleware, Model, Tool
+
+from ..language.conditions import Condition, given_name
+from .syntax import class_node, closure_of, nodes_of, outside_names, plain_node
+
+_RECORDED_ELSEWHERE = ("label", "instructions", "models", "tools", "parts", "bounds")
+_CACHES = ("_books", "_newest", "_book_by_moves")
+_READING_THE_WORLD = (open, eval, exec, globals, os.getenv)
+_HAVING_ONLY_VALUES = ("operator", "zoneinfo", "typing", "pydantic.fields")
+_ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}")
 
 
-def digest(function: Any) -> str:
-    """A digest of its code, of the constants that it reads, and of its module's helpers.
+class Digests:
+    """Makes the digests of one lock file, which lies in `folder`.
 
-    It is the same on every version of Python. Raises `ValueError` if there is no source to read.
+    `of_agent` describes an agent that a function refers to.
     """
-    return hashlib.sha256(ascii(_described(function, [])).encode()).hexdigest()[:12]
+
+    def __init__(self, folder: Path, of_agent: Callable[[Agent], str]) -> None:
+        self._folder, self.of_agent = folder.resolve(), of_agent
+        self.unseen: dict[str, None] = {}
+        """A sentence for each thing that a function reads, and that no digest can see into."""
+        self._made: dict[int, tuple[Any, str]] = {}
+
+    def identity(self, thing: Any) -> str:
+        """A function's name and digest, such as "is_small@3f2a9c0d1e4b".
+
+        Raises `ValueError` for a function of the user's that has no source to read.
+        """
+        if isinstance(thing, str):
+            return thing
+        if id(thing) not in self._made:
+            name = _name_in_os_path(thing) or given_name(thing)
+            self._made[id(thing)] = thing, name  # In case it refers to its own agent.
+            try:
+                described = _Description(self, name).of(thing, name)
+            except RecursionError:
+                raise ValueError(f"{name} reads data that is nested too deeply") from None
+            self._made[id(thing)] = thing, f"{name}@{described[:12]}"
+        return self._made[id(thing)][1]
+
+    def path(self, given: str | os.PathLike[str]) -> str:
+        """A path in or near the project, relative to the lock file. Any other stays as it is."""
+        text = os.fspath(given)
+        if not os.path.isabs(text) or "\0" in text:
+            return text
+        real = Path(os.path.realpath(text))
+        shared = [each for each in (real, *real.parents) if self._folder.is_relative_to(each)]
+        # A shared folder such as /home or /tmp is not near, unless it is the project itself.
+        if shared and (len(shared[0].parts) > 2 or shared[0] in (self._folder, Path.cwd())):
+            return Path(os.path.relpath(real, self._folder)).as_posix()
+        return text
 
 
-def _described(function: Any, seen: list[Any]) -> object:
-    if isinstance(function, functools.partial):
-        bound = [*enumerate(function.args), *function.keywords.items()]
-        return _described(function.func, seen), _values(dict(bound), None, seen)
-    if inspect.ismethod(function):
-        return _of_method(function.__func__, function.__self__, seen)
-    if not isinstance(function, FunctionType):
-        if isinstance(function, type) or not inspect.isfunction(type(function).__call__):
+class _Description:
+    """One walk over all that a function or an object refers to."""
+
+    def __init__(self, digests: Digests, reader: str) -> None:
+        self._digests, self._reader = digests, reader
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._home: str | None = None
+        """The package of the first code that is met. It is the user's, even if it is installed."""
+
+    def of(self, value: Any, name: str) -> str:
+        """The digest of a value. `name` is what the code calls it."""
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "a cycle"
+            described = ascii(self._described(value, name)).encode()
+            self._seen[id(value)] = value, hashlib.sha256(described).hexdigest()
+        return self._seen[id(value)][1]
+
+    def _each(self, values: Mapping[Any, Any], within: str = "") -> list[tuple[str, str]]:
+        names = sorted(values, key=str)
+        return [(str(each), self.of(values[each], f"{within}{each}")) for each in names]
+
+    def _described(self, value: Any, name: str) -> object:
+        if value is None or type(value) in (bool, int, float, complex, bytes, range):
+            return repr(value)
+        if type(value) is str or isinstance(value, PurePath):
+            return type(value) is str, self._digests.path(value)
+        if isinstance(value, enum.Enum):
+            return self.of(value.value, name), self.of(type(value), name)
+        if isinstance(value, re.Pattern):
+            return value.pattern, int(value.flags)
+        if isinstance(value, ModuleType):
+            return self._module(value, name)
+        if origin := typing.get_origin(value):
+            is_union = origin is typing.Union or origin is type(int | str)
+            return is_union or self.of(origin, name), self.of(list(typing.get_args(value)), name)
+        if isinstance(value, type):
+            return self._class(value)
+        if type(value).__name__ in ("TypeAliasType", "NewType"):
+            return self.of(getattr(value, "__value__", None) or value.__supertype__, name)
+        if isinstance(value, Agent):
+            return self._digests.of_agent(value)
+        if isinstance(value, Model | logging.Logger):
+            return "not recorded"
+        return self._callable(value, name) or self._object(value, name)
+
+    def _callable(self, value: Any, name: str) -> object:
+        """The description of a function of any kind; or None, for anything else."""
+        if any(value is each for each in _READING_THE_WORLD):
+            return self._unseen(value.__name__, name)
+        if known_as := _name_in_os_path(value):
+            return known_as
+        if isinstance(value, functools.partial | functools.partialmethod):
+            return self._each({"f": value.func, "args": value.args, "by name": value.keywords})
+        if isinstance(value, property | functools.cached_property | staticmethod | classmethod):
+            inner = (getattr(value, each, None) for each in ("fget", "func", "__func__"))
+            return self.of(next(filter(None, inner), None), name)
+        if inspect.ismethod(value):
+            return self.of(value.__func__, name), self.of(value.__self__, name)
+        if isinstance(value, FunctionType):
+            return self._function(value, name)
+        if hasattr(type(value), "cache_info"):
+            return self.of(value.__wrapped__, name)
+        if inspect.isroutine(value):
             # A built-in method, as of a pattern or a set, does what its object makes it do.
-            owner = _values({"": getattr(function, "__self__", None)}, "", seen)
-            return getattr(function, "__qualname__", None) or repr(function), owner
-        return _of_method(type(function).__call__, function, seen)
-    if places := [place for place, each in enumerate(seen) if each is function]:
-        return places
-    seen.append(function)
-    nodes = _nodes(function)
-    read = {node.id for each in nodes for node in ast.walk(each) if isinstance(node, ast.Name)}
-    names = set(_outside_names(function.__code__))
-    arguments = (node for each in nodes for node in ast.walk(each) if isinstance(node, ast.arg))
-    types = {n.id for each in arguments for n in ast.walk(each) if isinstance(n, ast.Name)}
-    read &= names | types
-    scope = function.__globals__ | _closure(function)
-    values: dict[Any, Any] = {name: scope[name] for name in read if name in scope}
-    values |= {("default", k): v for k, v in enumerate(function.__defaults__ or ())}
-    values |= {("default", k): v for k, v in (function.__kwdefaults__ or {}).items()}
-    wrapped = getattr(function, "__wrapped__", None)
-    inner = wrapped and _described(wrapped, seen)
-    code = [_plain_node(each) for each in nodes]
-    return code, _values(values, function.__module__, seen, names), inner
+            owner = getattr(value, "__self__", None)
+            return given_name(value), isinstance(owner, ModuleType) or self.of(owner, name)
+        return None
+
+    def _function(self, function: FunctionType, name: str) -> object:
+        module = str(function.__globals__.get("__name__"))
+        wrapped = self.of(getattr(function, "__wrapped__", None), name)
+        if not self._is_users(module, function.__code__.co_filename):
+            if not _is_known(module):
+                self._unseen(function.__name__, f"{module}.{function.__name__}")
+            # A library's decorator or factory keeps its settings in a closure.
+            return function.__name__, wrapped, self._each(closure_of(function))
+        nodes = nodes_of(function)
+        arguments = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.arg))
+        names = {each.id for a in arguments for each in ast.walk(a) if isinstance(each, ast.Name)}
+        names.update(outside_names(function.__code__))
+        outside = vars(builtins) | function.__globals__ | closure_of(function)
+        scope = {each: outside[each] for each in names if each in outside}
+        scope |= _imported_in(nodes, function.__globals__.get("__package__"))
+        settings = [function.__defaults__, function.__kwdefaults__]
+        settings.append({k: v for k, v in vars(function).items() if not k.startswith("__")})
+        code = list(map(plain_node, nodes))
+        return code, self._each(_read_in(nodes, scope)), self.of(settings, name), wrapped
+
+    def _class(self, kind: type) -> object:
+        module = sys.modules.get(kind.__module__)
+        file = str(getattr(module, "__file__", ""))
+        if not self._is_users(kind.__module__, file):
+            return kind.__name__
+        node = class_node(kind.__name__, file)
+        is_method = ast.FunctionDef | ast.AsyncFunctionDef
+        body = [each for each in node.body if not isinstance(each, is_method)] if node else []
+        names = (n for each in body for n in ast.walk(each) if isinstance(n, ast.Name))
+        written = {each.id for each in names if isinstance(each.ctx, ast.Store)}
+        members = {
+            name: member
+            for name, member in vars(kind).items()
+            if _is_written_method(member)
+            or (not hasattr(type(member), "__get__") and (name in written or name[0] != "_"))
+        }
+        if issubclass(kind, Middleware):
+            members = {k: v for k, v in members.items() if k not in _RECORDED_ELSEWHERE}
+            body = []
+        scope = {k: v for k, v in vars(module).items() if k not in written} if module else {}
+        within = f"{kind.__name__}."
+        bases = [self.of(each, each.__name__) for each in kind.__bases__]
+        return (
+            bases,
+            plain_node(body),
+            self._each(members, within),
+            self._each(_read_in(body, scope)),
+        )
+
+    def _module(self, module: ModuleType, name: str) -> object:
+        """A module that is used as a whole, as when it is handed to a helper."""
+        if not self._is_users(module.__name__, str(getattr(module, "__file__", ""))):
+            return module.__name__
+        members = vars(module).items()
+        return self._each({k: v for k, v in members if not k.startswith("__")}, f"{name}.")
+
+    def _object(self, value: Any, name: str) -> object:
+        kind, items = type(value), None
+        if value is os.environ or isinstance(value, Tool):
+            return self._unseen(getattr(value, "name", "environ"), name)
+        if isinstance(value, Mapping):
+            pairs = sorted(value.items(), key=lambda pair: str(pair[0]))
+            items = sorted((self.of(k, name), self.of(v, f"{name}[{k!r}]")) for k, v in pairs)
+        elif isinstance(value, Set):
+            items = sorted((self.of(each, name), "") for each in value)
+        elif isinstance(value, Sequence | deque) and not isinstance(value, str):
+            items = [(self.of(each, name), "") for each in value]
+        file = str(getattr(sys.modules.get(kind.__module__), "__file__", ""))
+        is_a_record = isinstance(
+            value, SimpleNamespace | argparse.Namespace | Middleware | Condition
+        )
+        if is_a_record or self._is_users(kind.__module__, file):
+            text = repr(value) if isinstance(value, str | int | float) else ""
+            return self.of(kind, name), text, items, self._each(_attributes(value), f"{name}.")
+        if items is not None:
+            return items, self.of(getattr(value, "default_factory", None), name)
+        # A library's value, such as a date, is known by its text. A connection or a lock is not.
+        compares_by_value = any("__eq__" in vars(each) for each in kind.__mro__[:-1])
+        is_a_value = compares_by_value or kind.__module__ in _HAVING_ONLY_VALUES
+        if is_a_value and not _ADDRESS.search(text := str(value)):
+            return kind.__name__, text
+        return self._unseen(kind.__name__, name)
+
+    def _unseen(self, kind: str, name: str) -> str:
+        what = name if name.endswith(kind) else f"{name} (of the type {kind})"
+        self._digests.unseen[f"{self._reader} reads {what}"] = None
+        return kind
+
+    def _is_users(self, module: str, file: str) -> bool:
+        if _is_known(module):
+            return False
+        self._home = self._home or module.partition(".")[0]
+        is_installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
+        return module.partition(".")[0] == self._home or not is_installed
 
 
-def _of_method(function: Any, owner: object, seen: list[Any]) -> object:
-    """Describe a method, with the attributes and other methods of its object that it names."""
-    if places := [place for place, each in enumerate(seen) if each is function]:
-        return places
-    own, names = _described(function, seen), set(_outside_names(function.__code__))
-    attributes = {n: getattr(owner, n) for n in names if hasattr(owner, n)}
-    return own, _values(attributes, function.__module__, seen, names)
+def _is_known(module: str) -> bool:
+    """Whether it is Python's own module, or one of this package."""
+    package = module.partition(".")[0]
+    return package in sys.stdlib_module_names or package == "statemachine_agent"
 
 
-def _values(
-    values: Mapping[Any, Any], module: str | None, seen: list[Any], names: Collection[str] = ()
-) -> list[object]:
-    """Describe the values that the digest can see. `names` are the attributes that are read."""
-    described = (
-        (name, _value(values[name], module, seen, names)) for name in sorted(values, key=str)
+def _name_in_os_path(function: Any) -> str | None:
+    """Some of those functions are written in C, under other names, in newer versions of Python."""
+    return next((name for name in os.path.__all__ if getattr(os.path, name) is function), None)
+
+
+def _is_written_method(member: Any) -> bool:
+    """Whether it is a method or a property, and not one that a class decorator has made up."""
+    if isinstance(member, property | functools.cached_property | functools.partialmethod):
+        member = getattr(member, "fget", None) or getattr(member, "func", None)
+    function = inspect.unwrap(member) if hasattr(member, "__wrapped__") else member
+    return (
+        isinstance(function, FunctionType)
+        and not function.__code__.co_filename.startswith("<")
+        and not _is_known(str(function.__globals__.get("__name__")))
+        and function.__name__ != "__annotate__"
     )
-    return [(name, each) for name, each in described if each]
 
 
-def _value(value: Any, module: str | None, seen: list[Any], names: Collection[str]) -> object:
-    with suppress(TypeError, RecursionError):
-        return _plain_value(value)
-    value = getattr(value, "fget", None) if isinstance(value, property) else value
-    if callable(value) and not isinstance(value, type):
-        home = getattr(getattr(value, "func", value), "__module__", None)
-        is_near = home is None or module in (None, home)
-        return _described(_without_cache(value), seen) if is_near else None
-    if any(each is value for each in seen):
-        return None
-    if isinstance(value, list | tuple | Mapping):
-        seen.append(value)
-        items = value if isinstance(value, Mapping) else dict(enumerate(value))
-        return _values(items, module, seen, names)
-    kind = value if isinstance(value, type) else type(value)
-    if kind.__module__ != module and kind is not SimpleNamespace:
-        return None
-    seen.append(value)
-    attributes = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return _values(attributes, module, seen, names)
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
+    found = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    found |= getattr(value, "__dict__", {})
+    left_out = (*_RECORDED_ELSEWHERE, *_CACHES) if isinstance(value, Middleware) else ()
+    return {name: each for name, each in found.items() if name not in left_out}
 
 
-def _without_cache(function: Any) -> Any:
-    return function.__wrapped__ if hasattr(function, "cache_info") else function
+def _imported_in(nodes: Sequence[ast.AST], package: str | None) -> dict[str, Any]:
+    """What the import statements inside a function give it."""
+    imported: dict[str, Any] = {}
+    for statement in (each for node in nodes for each in ast.walk(node)):
+        with suppress(ImportError):
+            for alias in statement.names if isinstance(statement, ast.Import) else ():
+                module, top = importlib.import_module(alias.name), alias.name.partition(".")[0]
+                imported[alias.asname or top] = module if alias.asname else sys.modules[top]
+            if isinstance(statement, ast.ImportFrom):
+                names, scope = [each.name for each in statement.names], {"__package__": package}
+                module = __import__(statement.module or "", scope, {}, names, statement.level)
+                imported |= {
+                    e.asname or e.name: getattr(module, e.name, None) for e in statement.names
+                }
+    return imported
 
 
-def _plain_value(value: Any) -> object:
-    if isinstance(value, enum.Enum):
-        return _plain_value(value.value)
-    if value is None or isinstance(value, _SCALARS):
-        return "path" if isinstance(value, pathlib.PurePath) else type(value).__name__, str(value)
-    if isinstance(value, re.Pattern):
-        return value.pattern, int(value.flags)
-    if isinstance(value, range):
-        return value.start, value.stop, value.step
-    if isinstance(value, list | tuple):
-        return [_plain_value(each) for each in value]
-    if isinstance(value, set | frozenset | Mapping):
-        items = value.items() if isinstance(value, Mapping) else value
-        return sorted(ascii(_plain_value(each)) for each in items)
-    raise TypeError
+def _read_in(nodes: Sequence[ast.AST], scope: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that the code names. Of a module, it reads only the members that it names."""
 
+    def visit(node: ast.AST) -> Iterator[tuple[str, Any]]:
+        attributes, root = [], node
+        while isinstance(root, ast.Attribute):
+            attributes.append(root.attr)
+            root = root.value
+        if isinstance(root, ast.Name) and root.id in scope:
+            name, value = root.id, scope[root.id]
+            while isinstance(value, ModuleType) and attributes and hasattr(value, attributes[-1]):
+                name, value = f"{name}.{attributes[-1]}", getattr(value, attributes.pop())
+            yield name, value
+        else:
+            for child in ast.iter_child_nodes(root):
+                yield from visit(child)
 
-def _closure(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # It has no value yet.
-            values[name] = cell.cell_contents
-    return values
-
-
-def _outside_names(code: CodeType) -> Iterator[str]:
-    yield from (*code.co_names, *code.co_freevars)
-    for each in code.co_consts:
-        yield from _outside_names(each) if isinstance(each, CodeType) else ()
-
-
-def _nodes(function: FunctionType) -> list[ast.AST]:
-    """The function's syntax tree. Lambdas on one line are told apart by their columns."""
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    found: list[ast.AST] = []
-    for node in ast.walk(_syntax_tree(source)):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-            if (first, getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name):
-                found.append(node)
-    if not found:
-        raise ValueError(f"the source of {code.co_name} cannot be read; define it in a file")
-    if len(found) > 1:
-        spans = [p for p in code.co_positions() if p[2] or p[3]]
-        within = [n for n in found if all(_contains(n.body, span) for span in spans)]  # type: ignore[attr-defined]
-        return within[-1:] if spans and within else found
-    return found
-
-
-def _contains(node: ast.expr, span: tuple[Any, ...]) -> bool:
-    line, end_line, column, end_column = span
-    starts_before = (node.lineno, node.col_offset) <= (line, column)
-    return starts_before and (end_line, end_column) <= (node.end_lineno, node.end_col_offset)
-
-
-_syntax_tree = functools.lru_cache(maxsize=8)(ast.parse)
-
-
-def _plain_node(node: Any) -> object:
-    """`ast.dump` differs between versions, which add empty fields and empty parts of f-strings."""
-    if isinstance(node, list):
-        return [_plain_node(each) for each in node if not _says_nothing(each)]
-    if not isinstance(node, ast.AST):
-        return repr(node) if not isinstance(node, str) else node
-    if isinstance(node, ast.Constant):
-        return type(node.value).__name__, str(node.value)
-    fields = {name: value for name, value in ast.iter_fields(node) if name not in _IGNORED}
-    if isinstance(node, ast.JoinedStr):
-        fields["values"] = [each for each in node.values if getattr(each, "value", None) != ""]
-    kept = (name for name in sorted(fields) if fields[name] not in (None, []))
-    return type(node).__name__, [(name, _plain_node(fields[name])) for name in kept]
-
-
-def _says_nothing(node: object) -> bool:
-    """Whether it is a docstring."""
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return {name: value for node in nodes for name, value in visit(node)}

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import attrs
 
+from statemachine_agent import Agent
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.middleware import Approval, ToolCallLimit
 
-from ..language.conditions import APPROVED, Condition, Fact, given_name
+from ..language.conditions import APPROVED, Condition, Fact, Holds, Joined, Not, changed
 from ..language.holder import RuleHolder, phases_of
 from ..language.phase_machine import move_tool
 from ..language.toolbox import parameters, takes_any
 from ..prover.approvals import is_always_approved
-from .digest import digest
 
 ANY_PARAMETER = "**"
+Identify = Callable[[Any], str]
+"""Gives a function's name and digest."""
 
 
 @attrs.define
 class Powers:
-    """What one agent of a tree may do. When read from a file, each function is its `identity`."""
+    """What one agent of a tree may do. Each function is given by its name and digest."""
 
     limits: dict[str, float] = attrs.Factory(dict)
     tools: dict[str, list[str]] = attrs.Factory(dict)
@@ -37,14 +39,14 @@ class Powers:
     """The tools of each phase."""
     moves: dict[tuple[str, str], str] = attrs.Factory(dict)
     """Where each tool leads from each phase."""
+    options: dict[tuple[str, str], Any] = attrs.Factory(dict)
+    """Each tool's schema and settings, as JSON values by the tool's name and the option's."""
+    exact: dict[str, Any] = attrs.Factory(dict)
+    """What can be compared only by whether it is the same, such as a custom state."""
 
 
-def identity(function: Any) -> str:
-    """A function's name and digest, such as "is_small@3f2a9c0d1e4b"."""
-    return function if isinstance(function, str) else f"{given_name(function)}@{digest(function)}"
-
-
-def powers_of(program: Program) -> Powers:
+def powers_of(program: Program, identify: Identify) -> Powers:
+    """All that version 1 of the file records. `settings.py` adds the rest."""
     powers, phases = Powers(limits=_lowest(_limits(program))), phases_of(program)
     moves = {move_tool(name) for name in phases.phases} if phases else set()
     for tool in (each for each in program.tools if each.name not in moves):
@@ -55,15 +57,19 @@ def powers_of(program: Program) -> Powers:
             powers.rules.append((tool.name, APPROVED))
         checks = (each for each in program.stack if not (is_proved and isinstance(each, Approval)))
         powers.gates += [
-            (tool.name, said + _choosers(m)) for m in checks if (said := m.check_on(tool.name))
+            (tool.name, said + _choosers(m, identify))
+            for m in checks
+            if (said := m.check_on(tool.name))
         ]
     for each in program.judging:
         assert isinstance(each, RuleHolder)
         book = each._rulebook(program)
-        for name, fact in book.facts.items():
+        for name, fact in ((k, _identified(v, identify)) for k, v in book.facts.items()):
             while vars(powers.facts.setdefault(name, fact)) != vars(fact):
                 name += "_"  # Two policies have different facts of one name.
-        powers.rules += [(t, c) for rule in book.rules for t in rule.tools for c in rule.conditions]
+        for rule in book.rules:
+            conditions = [_identified(condition, identify) for condition in rule.conditions]
+            powers.rules += [(tool, condition) for tool in rule.tools for condition in conditions]
     if phases:
         powers.first_phase = phases.first
         for name, leading in phases.moves.items():
@@ -72,9 +78,25 @@ def powers_of(program: Program) -> Powers:
     return powers
 
 
-def _choosers(gate: object) -> str:
+def _identified(condition: Condition, identify: Identify) -> Any:
+    """The condition as it is read from a file: with a name and a digest for each function."""
+    match condition:
+        case Joined(parts=parts):
+            return type(condition)(*(_identified(each, identify) for each in parts))
+        case Not(of=of):
+            return Not(_identified(of, identify))
+        case Holds(function=function, facts=facts):
+            read = tuple(_identified(each, identify) for each in facts)
+            return changed(condition, function=identify(function), facts=read)
+        case Fact():
+            functions = {name: getattr(condition, name) for name in ("key", "when", "where")}
+            return changed(condition, **{k: identify(v) for k, v in functions.items() if v})
+    return condition
+
+
+def _choosers(gate: object, identify: Identify) -> str:
     """The function by which an `Approval` picks the calls to ask about, if it has one."""
-    return f", by {identity(gate.when)}" if isinstance(gate, Approval) and gate.when else ""
+    return f", by {identify(gate.when)}" if isinstance(gate, Approval) and gate.when else ""
 
 
 def _limits(program: Program) -> Iterator[tuple[str, float]]:
@@ -102,6 +124,10 @@ def _lowest(limits: Iterator[tuple[str, float]]) -> dict[str, float]:
     return dict(sorted(limits, key=lambda each: -each[1]))
 
 
-def tree_of(program: Program) -> dict[tuple[str, ...], Program]:
-    """Each agent's program, by the names that lead to it."""
-    return {tuple(each.name for each in path): below for path, below in program.tree()}
+def tree_of(agent: Agent) -> dict[tuple[str, ...], Agent]:
+    """Each agent as it runs in the tree, by the names that lead to it."""
+    tree: dict[tuple[str, ...], Agent] = {(): agent}
+    for branch in agent.program.branches:
+        below = tree_of(agent.program.as_sub_agent(branch.agent, branch.pauses))
+        tree |= {(branch.name, *path): each for path, each in below.items()}
+    return tree

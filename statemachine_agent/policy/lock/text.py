@@ -22,9 +22,10 @@ from ..language.conditions import (
     Phase,
     changed,
 )
-from .powers import Powers, identity
+from .powers import Powers
 
-HEADER = "statemachine-agent lock 1"
+VERSION = 2
+_HEADER = "statemachine-agent lock"
 _ADVICE = (
     "# What this agent may do. `check --against` reads this file, and `check --write` renews it."
 )
@@ -37,7 +38,7 @@ Tree = Mapping[tuple[str, ...], Powers]
 
 
 def written(tree: Tree) -> str:
-    lines = [HEADER, _ADVICE]
+    lines = [f"{_HEADER} {VERSION}", _ADVICE]
     for path in sorted(tree):
         lines += ["", " / ".join(["agent", *map(_name, path)]), *_lines(tree[path])]
     return "\n".join(lines) + "\n"
@@ -48,6 +49,8 @@ def _lines(powers: Powers) -> Iterator[str]:
         f"limit {_name(what)}: {_number(most)}" for what, most in powers.limits.items()
     )
     yield from sorted(f"tool {_name(name)}({_list(each)})" for name, each in powers.tools.items())
+    yield from sorted(f"option {t} {name}: {_json(v)}" for (t, name), v in powers.options.items())
+    yield from sorted(f"exact {json.dumps(what)}: {_json(v)}" for what, v in powers.exact.items())
     yield from fact_lines(powers)
     yield from sorted({rule_line(tool, each, powers) for tool, each in powers.rules})
     yield from sorted({f"gate {_name(tool)}: {_name(said)}" for tool, said in powers.gates})
@@ -70,6 +73,10 @@ def _name(text: str) -> str:
     return text if re.fullmatch(_BARE, text, re.ASCII) and text not in _WORDS else json.dumps(text)
 
 
+def _json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
 def _list(names: Iterable[str]) -> str:
     return ", ".join(map(_name, sorted(names)))
 
@@ -82,10 +89,9 @@ def _fact(fact: Fact) -> str:
     parts = [f"after({_list(fact.after)})"]
     parts += [f"until({_list(fact.until)})"] if fact.until else []
     parts += [f"per({_name(fact.per)})"] if fact.per else []
-    parts += [
-        f"{k}({_name(identity(f))})" for k, f in (("key", fact.key), ("when", fact.when)) if f
-    ]
-    return " ".join([*parts, "even_if_failed()"] if fact.even_if_failed else parts)
+    parts += [f"{k}({_name(f)})" for k in ("key", "when", "where") if (f := getattr(fact, k))]
+    parts += [f"{flag}()" for flag in ("each", "even_if_failed") if getattr(fact, flag)]
+    return " ".join(parts)
 
 
 def _condition(condition: Condition, powers: Powers) -> str:
@@ -109,20 +115,25 @@ def _condition(condition: Condition, powers: Powers) -> str:
             return f"From({_name(argument)}, {', '.join(sources)})"
         case Holds(function=function, facts=facts):
             read = ", ".join(sorted(_condition(each, powers) for each in facts))
-            return f"{_name(identity(function))}({read})"
+            return f"{_name(str(function))}({read})"
     return "APPROVED"
 
 
-def parsed(text: str) -> dict[tuple[str, ...], Powers]:
-    """Raises `ValueError` for anything that `written` would not write, with its line."""
+def parsed(text: str) -> tuple[int, dict[tuple[str, ...], Powers]]:
+    """The file's version, and what it records. Raises `ValueError` for a line that is not right."""
     lines = [(n, each.strip()) for n, each in enumerate(text.splitlines(), 1)]
     lines = [(n, each) for n, each in lines if each and not each.startswith("#")]
-    if not lines or lines[0][1].split() != HEADER.split():
-        raise ValueError(f"it does not begin with {HEADER!r}; write one with --write")
+    *header, version = lines[0][1].split() if lines else [""]
+    if header != _HEADER.split() or not re.fullmatch("[1-9][0-9]{0,5}", version):
+        raise ValueError(f"it does not begin with '{_HEADER} {VERSION}'; write one with --write")
+    if int(version) > VERSION:
+        raise ValueError(f"it has version {version}, which is too new; upgrade statemachine-agent")
     tree: dict[tuple[str, ...], Powers] = {}
     powers: Powers | None = None
     for number, line in lines[1:]:
         try:
+            if powers and _read_json_line(line, powers):
+                continue
             reader = _Reader(line)
             if reader.takes("agent"):
                 powers = tree.setdefault(tuple(reader.each_after("/")), Powers())
@@ -131,11 +142,20 @@ def parsed(text: str) -> dict[tuple[str, ...], Powers]:
             else:
                 reader.read_into(powers)
             reader.expect("")
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise ValueError(f"line {number} cannot be read: {error}") from None
     if () not in tree:
         raise ValueError("it describes no agent")
-    return tree
+    return int(version), tree
+
+
+def _read_json_line(line: str, powers: Powers) -> bool:
+    """Read a line that ends in a JSON value, if it is one."""
+    if option := re.fullmatch(r"option\s+(\S+)\s+(\w+)\s*:(.*)", line):
+        powers.options[option[1], option[2]] = json.loads(option[3])
+    elif exact := re.fullmatch(r'exact\s+("(?:[^"\\]|\\.)*")\s*:(.*)', line):
+        powers.exact[json.loads(exact[1])] = json.loads(exact[2])
+    return bool(option or exact)
 
 
 class _Reader:
@@ -203,9 +223,9 @@ class _Reader:
         while self._tokens[-1]:
             part = self.name()
             parts[part] = self.names()
-        single = {part: "".join(parts.pop(part, ())) or None for part in ("per", "key", "when")}
-        even_if_failed = parts.pop("even_if_failed", None) is not None
-        fact: Fact = changed(Fact(name, **parts, even_if_failed=even_if_failed), **single)
+        single = {k: "".join(parts.pop(k, ())) or None for k in ("per", "key", "when", "where")}
+        flags = {flag: parts.pop(flag, None) is not None for flag in ("each", "even_if_failed")}
+        fact: Fact = changed(Fact(name, **parts), **single, **flags)
         return fact
 
     def _either(self, powers: Powers) -> Condition:

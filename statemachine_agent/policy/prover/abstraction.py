@@ -20,7 +20,7 @@ from statemachine_agent import Tool, ToolCall
 from statemachine_agent.core.judging import clashes
 from statemachine_agent.core.machine.program import Branch, Program
 
-from ..language.conditions import DONE, Fact, facts_in
+from ..language.conditions import DONE, Fact, Require, facts_read_by
 from ..language.rulebook import Rulebook
 from ..language.toolbox import parameters
 from .search import MOST_STATES, Space, TooLarge, Variable
@@ -30,6 +30,8 @@ AgentPath = tuple[Branch, ...]
 Choice = dict[Hashable, str]
 """For each of a call's keys, and each sub-agent's run that it is in: is that the watched one?"""
 WATCHED, OTHER, UNKNOWN = "watched", "other", "unknown"
+_MOST_ENTRIES = 20
+"""A higher `at_most` is taken to be no limit."""
 
 
 class Site(NamedTuple):
@@ -44,17 +46,19 @@ class Site(NamedTuple):
 class Abstraction:
     """The variables of one agent.
 
-    `extra` adds the facts of the rule that is being proved. `identify` says which functions count
-    as the same: a lock file has only their digests.
+    With a `rule` to prove, it has only the facts and the tools that bear on that rule. `identify`
+    says which functions count as the same: a lock file has only their digests. With `is_one_run`,
+    a phase's `at_most` holds. Otherwise it does not, since each run of a conversation counts anew.
     """
 
     def __init__(
         self,
         program: Program,
-        extra: Iterable[Fact] = (),
+        rule: Require | None = None,
         identify: Callable[[Any], Hashable] = lambda f: f,
+        is_one_run: bool = False,
     ) -> None:
-        self.space, self._identify = Space(), identify
+        self.space, self._identify, self._is_one_run = Space(), identify, is_one_run
         tree = list(program.tree())
         self.books: list[tuple[AgentPath, Rulebook]] = [
             (path, each._rulebook(below))  # type: ignore[attr-defined]
@@ -64,14 +68,30 @@ class Abstraction:
             if not path or path[-1].is_tool
         ]
         self.machines = {p: b.phases for p, b in self.books if b.phases and b.enforces_phases}
-        held = [(path, fact) for path, book in self.books for fact in book.facts.values()]
-        self._facts = {
-            self.variable_name(*each): each for each in [*held, *(((), f) for f in extra)]
-        }
         self.sites = [
             Site(p, below, t.name, t) for p, below in tree for t in below.tools if t.name != DONE
         ]
         self.answer = Site((), program, DONE, None)
+        held = [(path, fact) for path, book in self.books for fact in book.facts.values()]
+        if rule:
+            held, tools = self._bearing_on(rule)
+            self.sites = [each for each in self.sites if each.name in tools]
+        self._facts = {self.variable_name(*each): each for each in held}
+
+    def _bearing_on(self, rule: Require) -> tuple[list[tuple[AgentPath, Fact]], set[str]]:
+        """The facts that decide whether the rule's tools can run, and what changes those facts."""
+        top: AgentPath = ()
+        held = dict.fromkeys((top, fact) for fact in facts_read_by(*rule.conditions))
+        waiting = {*rule.tools, *(branch.name for site in self.sites for branch in site.path)}
+        waiting |= {tool for machine in self.machines.values() for tool in machine.movers}
+        tools: set[str] = set()
+        while waiting := (waiting | {t for _, f in held for t in (*f.after, *f.until)}) - tools:
+            tools |= waiting
+            for path, book in self.books:
+                rules = (each for name in waiting for each in book.rules_on.get(name, ()))
+                facts = facts_read_by(*(c for each in rules for c in each.conditions))
+                held |= dict.fromkeys((path, fact) for fact in facts)
+        return sorted(held, key=lambda each: (len(each[0]), each[1].name)), tools
 
     def identify(self, function: Any) -> Hashable:
         identity = None if function is None else self._identify(function)
@@ -79,8 +99,9 @@ class Abstraction:
 
     def variable_name(self, holder: AgentPath, fact: Fact) -> Hashable:
         """Two facts that are set and ended alike are one, whatever they are called."""
-        tools, functions = (frozenset(fact.after), frozenset(fact.until)), (fact.key, fact.when)
-        return holder, *tools, fact.per, *map(self.identify, functions), fact.even_if_failed
+        tools = frozenset(fact.after), frozenset(fact.until)
+        functions = map(self.identify, (fact.key, fact.when, fact.where))
+        return holder, *tools, fact.per, fact.each, *functions, fact.even_if_failed
 
     def truth(self, holder: AgentPath, fact: Fact) -> Variable:
         """Whether the fact is false, true or unknown. `holder` is the agent with the policy."""
@@ -117,16 +138,26 @@ class Abstraction:
         phase = self.space.variable(("phase", holder), len(every))
         return phase.among(*(index for index, name in enumerate(every) if name in names))
 
+    def entries(self, holder: AgentPath, name: str | None) -> Variable | None:
+        """How often a run has moved into a phase, if that is limited and is being counted."""
+        machine = self.machines[holder]
+        most = machine.phases[name].at_most if name and self._is_one_run and not holder else None
+        if most is None or most > _MOST_ENTRIES:
+            return None
+        return self.space.variable(("entries", name), most + 1 - (name == machine.first))
+
     def choices(self, site: Site, extra: Iterable[Fact] = ()) -> Iterator[Choice]:
         """Every way in which a call to this tool can be about the watched keys, or about others."""
         options: dict[Hashable, Sequence[str]] = {}
         read = [*extra]
         for holder, book in self.books_over(site):
-            read += facts_in(*(c for r in book.rules_on.get(site.name, ()) for c in r.conditions))
+            read += facts_read_by(
+                *(c for r in book.rules_on.get(site.name, ()) for c in r.conditions)
+            )
             options |= {("run", holder): (WATCHED, OTHER)} if holder else {}
         changed = [fact for _, fact in self.facts_changed_by(site)]
         for fact in (each for each in (*read, *changed) if each.per):
-            key = fact.per, self.identify(fact.key)
+            key = fact.per, self.identify(fact.key), fact.each
             options["argument", *key] = _keys_of_argument(site.tool, fact)
             if site.name in fact.after and UNKNOWN in options["argument", *key]:
                 options["result", *key] = WATCHED, OTHER, UNKNOWN
@@ -138,7 +169,7 @@ class Abstraction:
         self, holder: AgentPath, fact: Fact, choice: Choice, from_result: bool = False
     ) -> str:
         """Whether the call is about this fact's watched key, another one, or an unknown one."""
-        key = fact.per, self.identify(fact.key)
+        key = fact.per, self.identify(fact.key), fact.each
         which = choice["argument", *key] if fact.per else WATCHED
         which = choice["result", *key] if which == UNKNOWN and from_result else which
         return OTHER if holder and choice["run", holder] == OTHER else which

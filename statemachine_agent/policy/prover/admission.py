@@ -6,7 +6,19 @@ from collections.abc import Callable, Iterable
 from itertools import product
 from typing import Any, NamedTuple
 
-from ..language.conditions import Both, Condition, Either, Fact, From, Holds, Not, Phase, changed
+from ..language.conditions import (
+    Both,
+    Condition,
+    Either,
+    Fact,
+    From,
+    Holds,
+    Joined,
+    Not,
+    Phase,
+    changed,
+    facts_read_by,
+)
 from .abstraction import OTHER, UNKNOWN, Abstraction, AgentPath, Choice, Site
 from .approvals import is_always_approved
 from .search import MOST_STATES, TooLarge
@@ -18,7 +30,7 @@ class Option(NamedTuple):
     """One way for conditions to hold: a partial state, and what must be true of the call itself."""
 
     state: int
-    true: frozenset[Any] = frozenset()
+    answered_yes: frozenset[Any] = frozenset()
     """The `question`s about the call that must have the answer yes, such as "is it small?"."""
 
 
@@ -45,11 +57,34 @@ class Admission:
                 offering = (p for p in book.phases.phases if book.phases.offers(p, site.name))
                 needs.append([Option(self._model.in_phase(holder, *offering))])
         possible = (
-            [o for o in each if can_ask or _A_PERSON_APPROVES not in o.true] for each in needs
+            [o for o in each if can_ask or _A_PERSON_APPROVES not in o.answered_yes]
+            for each in needs
         )
         return self._all(
-            [Option(o.state, frozenset(filter(kept, o.true))) for o in each] for each in possible
+            [Option(o.state, frozenset(filter(kept, o.answered_yes))) for o in each]
+            for each in possible
         )
+
+    def is_required(self, condition: Condition, site: Site) -> bool:
+        """Whether a rule of the top agent has this very condition on the tool."""
+        books = (book for holder, book in self._model.books_over(site) if not holder)
+        rules = (rule for book in books for rule in book.rules_on.get(site.name, ()))
+        return self._form(condition) in (self._form(c) for rule in rules for c in rule.conditions)
+
+    def _form(self, condition: Condition) -> Any:
+        """What two conditions share if they are written alike, apart from names and order."""
+        match condition:
+            case Joined(parts=parts):
+                return condition.sign, frozenset(map(self._form, parts))
+            case Not(of=of):
+                return "not", self._form(of)
+            case Fact():
+                return self._model.variable_name((), condition)
+            case Phase(name=name):
+                return "phase", name
+            case Holds(facts=facts):
+                return self.question(condition, ()), frozenset(map(self._form, facts))
+        return self.question(condition, ())
 
     def _inside_its_sub_agents(self, site: Site) -> int:
         """The states in which each sub-agent on the way down to this tool is at work."""
@@ -117,7 +152,9 @@ class Admission:
         for need in needs:
             by_call: dict[frozenset[Any], list[int]] = {}
             for one, other in product(options, need):
-                by_call.setdefault(one.true | other.true, []).append(one.state | other.state)
+                by_call.setdefault(one.answered_yes | other.answered_yes, []).append(
+                    one.state | other.state
+                )
             options = [
                 Option(s, true)
                 for true, each in by_call.items()
@@ -133,8 +170,14 @@ class Admission:
             case Both(parts=parts):
                 return [state for each in parts for state in self.failing(each, choice, true)]
             case Either(parts=parts):
-                each_fails = ([*map(Option, self.failing(each, choice, true))] for each in parts)
-                return [option.state for option in self._all(each_fails)]
+                fails = {each: [*map(Option, self.failing(each, choice, true))] for each in parts}
+                # Two parts about a list may each fail for another item, and only one is watched.
+                of_lists = [p for p in parts if any(fact.each for fact in facts_read_by(p))]
+                needs = [fails[each] for each in parts if each not in of_lists]
+                needs += (
+                    [[option for each in of_lists for option in fails[each]]] if of_lists else []
+                )
+                return [option.state for option in self._all(needs)]
             case Fact() | Phase() | Not():
                 holding = self._options(condition, (), choice)
                 return (

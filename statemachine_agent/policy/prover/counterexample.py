@@ -22,12 +22,12 @@ def tool_in_words(site: Site) -> str:
     return f"{site.name} in {within}" if within else site.name
 
 
-def in_words(events: Sequence[Happening]) -> Iterator[str]:
-    """A clause for each event. Keys are named only where some call has another one."""
-    for event in events:
+def in_words(events: Sequence[tuple[Happening, int]]) -> Iterator[str]:
+    """A clause for each event. Each comes with the state that the run is in after it."""
+    for event, state in events:
         about = dict.fromkeys(_about(name, which) for name, which in event.choice.items())
         keys = " and ".join(filter(None, about))
-        checks = " and ".join(event.failed_checks)
+        checks = " and ".join(name for name, not_true in event.checks if state & not_true)
         result = f", with a result that does not set {checks}" if checks else ""
         yield f"{tool_in_words(event.site)} {_ENDINGS[event.status]}{keys and ' '}{keys}{result}"
 

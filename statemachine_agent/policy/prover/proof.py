@@ -10,7 +10,7 @@ import attrs
 from statemachine_agent import Agent, Log
 from statemachine_agent.core.machine.program import Program
 
-from ..language.conditions import Condition, Fact, Holds, Require, facts_in, leaves
+from ..language.conditions import Condition, Require, facts_read_by, leaves
 from ..language.holder import rulebook_for
 from ..language.wording import label
 from .abstraction import OTHER, Abstraction, Site
@@ -72,7 +72,7 @@ def prove_bound(
 ) -> Proof:
     """`prove`, for a rule whose tools have been replaced by their names."""
     try:
-        model = Abstraction(program, _facts_of(rule), identify)
+        model = Abstraction(program, rule, identify)
         way = model.space.shortest(_breaches(model, rule), actions_of(model))
     except TooLarge:
         return Proof(
@@ -80,17 +80,12 @@ def prove_bound(
         )
     if way is None:
         return Proof(True, [], f"Proved: {rule!r}")
-    *events, (site, condition) = way
+    *events, ((site, condition), _) = way
     last = "the run answers" if site.tool is None else f"{tool_in_words(site)} runs"
     clauses = [*in_words(events), f"{last}, and this may not hold: {label(condition)}"]
     story = " ".join(f"({number}) {each}." for number, each in enumerate(clauses, 1))
-    calls = [*(each.site.name for each in events if each.is_a_call), site.name]
+    calls = [*(each.site.name for each, _ in events if each.is_a_call), site.name]
     return Proof(False, calls, f"A run may break {rule!r}: {story}")
-
-
-def _facts_of(rule: Require) -> list[Fact]:
-    functions = (each for each in leaves(*rule.conditions) if isinstance(each, Holds))
-    return facts_in(*rule.conditions, *(fact for each in functions for fact in each.facts))
 
 
 def _breaches(model: Abstraction, rule: Require) -> Iterator[tuple[int, tuple[Site, Condition]]]:
@@ -98,10 +93,13 @@ def _breaches(model: Abstraction, rule: Require) -> Iterator[tuple[int, tuple[Si
     admission = Admission(model)
     asked = {admission.question(each, ())[:2] for each in leaves(*rule.conditions)}
     for site in (*model.sites, model.answer):
-        for choice in model.choices(site, _facts_of(rule)) if site.name in rule.tools else ():
+        if site.name not in rule.tools:
+            continue
+        in_question = [each for each in rule.conditions if not admission.is_required(each, site)]
+        for choice in model.choices(site, facts_read_by(*in_question)) if in_question else ():
             if OTHER in choice.values():
                 continue  # The call that breaks the rule is the one whose keys are watched.
             for admitted in admission.guards(site, choice, lambda question: question[:2] in asked):
-                for condition in rule.conditions:
-                    for state in admission.failing(condition, choice, admitted.true):
+                for condition in in_question:
+                    for state in admission.failing(condition, choice, admitted.answered_yes):
                         yield admitted.state | state, (site, condition)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from statemachine_agent.core.machine.program import Program
 
+from ..language.conditions import APPROVED, DONE, Require
 from .abstraction import OTHER, Abstraction, Site
 from .admission import Admission
 from .counterexample import in_words, tool_in_words
@@ -19,23 +20,30 @@ def review(program: Program) -> tuple[list[str], list[str]]:
     notes: list[str] = []
     try:
         model = Abstraction(program)
-        actions = [each for each in actions_of(model) if each.about.status != STILL_RUNS]
+        actions = _ending_actions(model)
     except TooLarge:
         return [], ["the rules are too large to search for tools that can never run"]
-    goals = [(f"tool {tool_in_words(site)}", _admitting(model, site)) for site in model.sites]
+    goals = [(f"tool {tool_in_words(site)}", list(_admitting(model, site))) for site in model.sites]
     if phases := model.machines.get(()):
-        goals += [(f"phase {name}", iter([model.in_phase((), name)])) for name in phases.phases]
+        goals += [(f"phase {name}", [model.in_phase((), name)]) for name in phases.phases]
+    reached = model.space.some_reachable(actions, steps=30 * len(actions))
     for what, states in goals:
+        if any(not state & goal for goal in states for state in reached):
+            continue
         try:
             if model.space.shortest(((each, None) for each in states), actions) is None:
                 findings.append(f"unreachable {what}: no run can get to it")
         except TooLarge:
             notes.append(f"the search for a run that gets to the {what} is too large")
     try:
-        findings += _stuck(model, actions)
+        findings += _stuck(Abstraction(program, Require(DONE, APPROVED), is_one_run=True))
     except TooLarge:
         notes.append("the search for a state from which a run cannot finish is too large")
     return findings, notes
+
+
+def _ending_actions(model: Abstraction) -> list[Action]:
+    return [each for each in actions_of(model) if each.about.status != STILL_RUNS]
 
 
 def _admitting(model: Abstraction, site: Site) -> Iterator[int]:
@@ -44,7 +52,9 @@ def _admitting(model: Abstraction, site: Site) -> Iterator[int]:
             yield from (option.state for option in Admission(model).guards(site, choice))
 
 
-def _stuck(model: Abstraction, actions: list[Action]) -> list[str]:
+def _stuck(model: Abstraction) -> list[str]:
+    """`model` needs only what bears on the answer."""
+    actions = _ending_actions(model)
     stuck = model.space.never_reaching(_admitting(model, model.answer), actions)
     if (way := model.space.shortest(((each, None) for each in stuck), actions)) is None:
         return []

@@ -59,7 +59,12 @@ async def _spend(step: Step, seconds: float) -> None:
 
 def _was_turned_away(saved: Slot) -> bool:
     """Whether a rule refused the call, or asked a person who did not allow it."""
-    return saved.judged is not None and not saved.started
+    judged = saved.judged
+    return bool(judged and (judged.refused_by or judged.asked_by)) and not saved.started
+
+
+def _is_refused(slot: Slot) -> bool:
+    return bool(slot.judged and slot.judged.refused_by)
 
 
 class InnerStandIn(Middleware):
@@ -176,7 +181,11 @@ class OuterStandIn(Middleware):
             return slot
         was_edited = slot.started and slot.call.id in self._recording.visit(step).edited
         was_too_late = self._recording.was_too_late(step.run.turns, saved)
-        return replayed(slot, saved, saved.result if was_edited or was_too_late else None)
+        # What the rules now say of a result from a cache is compared apart, as for any call.
+        is_judged = not slot.started and (_is_refused(slot) or _is_refused(saved))
+        return replayed(
+            slot, saved, saved.result if was_edited or was_too_late or is_judged else None
+        )
 
     async def wrap_model(self, step: Step, request: Request, call_next: NextModel) -> Reply:
         waiting = self._recording.visit(step).exchanges

@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 from statemachine_agent import Agent, Run
 from statemachine_agent.core.judging import STILL_RUNNING
-from statemachine_agent.policy.auditing.rejudging import Rejudged, Rejudging, was_approved
+from statemachine_agent.policy.auditing.rejudging import (
+    Rejudged,
+    Rejudging,
+    is_from_a_cache,
+    was_approved,
+)
 
 
 class OtherVerdict(NamedTuple):
@@ -26,7 +31,8 @@ def first_other_verdict(agent: Agent, saved: Run, deps: Any) -> OtherVerdict | N
 def _difference(judged: Rejudged) -> str | None:
     end, finding = judged.end, judged.finding
     name, refused_by, asked_by = end.call.name, end.judged.refused_by, end.judged.asked_by
-    if refused_by == STILL_RUNNING or (end.status == "not_run" and not (refused_by or asked_by)):
+    was_judged = end.status != "not_run" or refused_by or asked_by or is_from_a_cache(end)
+    if refused_by == STILL_RUNNING or not was_judged:
         return None  # No rule had a say.
     if refused_by:
         # Where nobody could be asked, a rule that asks has refused.

@@ -1,0 +1,57 @@
+"""The values that rules compare: a tool's arguments as JSON, and the keys of facts."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Hashable
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_MOMENT = re.compile(r"[0-9-]{10}T[0-9:.]+(Z|[+-][0-9:]{5})")
+
+
+def as_json_value(value: Any) -> Any:
+    """An argument as the tool got it, such as a `UUID`, in its one JSON form."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    plain = msgspec.to_builtins(
+        value, builtin_types=(Decimal,), enc_hook=_unwrapped, order="deterministic", str_keys=True
+    )
+    return json.loads(json.dumps(plain, default=_decimal_text))
+
+
+def _unwrapped(value: Any) -> Any:
+    if hasattr(value, "__pydantic_fields__"):
+        return value.root if value.__pydantic_root_model__ else dict(value)
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
+    return list(value) if hasattr(value, "__iter__") and not isinstance(value, str) else str(value)
+
+
+def _decimal_text(number: Decimal) -> str:
+    """12.50 and 12.5 have one text. A huge exponent is not written out."""
+    if not number.is_finite() or abs(number.adjusted()) > 100:
+        return str(number)
+    text = format(number, "f")
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def as_key(value: Any) -> Hashable:
+    """A JSON value as a key. 7, 7.0 and "7" are one key, and so is one moment in two time zones."""
+    if isinstance(value, dict):
+        return frozenset((name, as_key(each)) for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(as_key, value))
+    if isinstance(value, str) and _INTEGER.fullmatch(value):
+        return int(value)
+    if isinstance(value, str) and _MOMENT.fullmatch(value):
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
+    hash(value)
+    return (bool, value) if isinstance(value, bool) else value
