@@ -104,5 +104,6 @@ def test_the_handoff_gives_each_specialist_its_own_turns(capsys):
 
 @pytest.mark.parametrize("example", [support, coder, handoff])
 def test_an_examples_lock_file_is_up_to_date(example):
-    assert Path(example.__file__).with_suffix(".lock").read_text() == lock_of(example.agent)
+    file = Path(example.__file__).with_suffix(".lock")
+    assert file.read_text() == lock_of(example.agent, file.parent).text
     assert check(example.agent)

@@ -73,7 +73,9 @@ def local_tool(name, keys, clock, kind):
                 await clock.sleep(30)
             raise
         if fate != "ok":
-            raise ToolError("It broke: found.", retryable=True) if fate == "failed" else TimeoutError
+            raise (
+                ToolError("It broke: found.", retryable=True) if fate == "failed" else TimeoutError
+            )
         return result
 
     async def plain(ticket: int, size: int, word: str): ...
