@@ -11,7 +11,7 @@ import time
 from itertools import pairwise
 from statistics import median
 
-from statemachine_agent import Agent, Middleware, Reply, Request, Tool, ToolCall, Usage
+from statemachine_agent import Agent, Middleware, Reply, Request, Tool, ToolCall, Usage, check
 from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudget
 from statemachine_agent.policy import (
     APPROVED,
@@ -25,7 +25,7 @@ from statemachine_agent.policy import (
     prove,
 )
 
-TURNS, ROUNDS, PROOFS = 5100, 5, 200
+TURNS, ROUNDS, PROOFS, CHECKS = 5100, 5, 200, 20
 LAP = ["find_user", "get_order", "refund", "notify"]
 
 
@@ -81,12 +81,14 @@ def turns(*more: Middleware) -> tuple[float, float]:
     return median(laps[5:20]), median(laps[1240:1260])
 
 
-def large_agent(dice: random.Random) -> tuple[Agent, Require]:
-    """30 tools, 12 facts of which 3 have a key, 5 phases and 20 rules; and a rule to prove."""
+def large_agent(
+    dice: random.Random, tool_count: int = 30, fact_count: int = 12, rule_count: int = 20
+) -> tuple[Agent, Require]:
+    """An agent with 5 phases, in which 3 facts have a key; and a rule to prove."""
 
     def work(key: str) -> None: ...
 
-    names, stages = [f"t{n}" for n in range(30)], [f"p{n}" for n in range(5)]
+    names, stages = [f"t{n}" for n in range(tool_count)], [f"p{n}" for n in range(5)]
     facts = [
         Fact(
             f"f{n}",
@@ -94,7 +96,7 @@ def large_agent(dice: random.Random) -> tuple[Agent, Require]:
             until=dice.sample(names, dice.randint(0, 2)),
             per="key" if n < 3 else None,
         )
-        for n in range(12)
+        for n in range(fact_count)
     ]
     phases = [
         Phase(name, {*names[n::5], *dice.sample(names, 6)}, to={stages[n - 1], dice.choice(stages)})
@@ -107,7 +109,8 @@ def large_agent(dice: random.Random) -> tuple[Agent, Require]:
             tool, dice.choice([fact, fact, ~fact, fact | other, fact & other, fact | APPROVED])
         )
 
-    rules = [rule(tool, facts[n % 12]) for n, tool in enumerate(dice.sample(names, 20))]
+    governed = enumerate(dice.sample(names, rule_count))
+    rules = [rule(tool, facts[n % fact_count]) for n, tool in governed]
     tools = [Tool(work, name=name) for name in names]
     agent = Agent(Clerk(), tools, middleware=[Phases(*phases), Policy(*rules)])
     return agent, rule(dice.choice(rules).tools[0], dice.choice(facts))
@@ -132,7 +135,24 @@ def main() -> bool:
         f"a proof at 30 tools, 12 facts and 5 phases: median {median(times):.0f} ms, slowest "
         f"{max(times):.0f} ms; of {PROOFS}, {sum(map(bool, proofs))} proved and {given_up} given up"
     )
-    return late <= 1.15 * early and late <= 2 * bare_late and median(times) < 100
+    slowest_check = checks()
+    is_flat = late <= 1.15 * early and late <= 2 * bare_late
+    return is_flat and median(times) < 100 and slowest_check < 2
+
+
+def checks() -> float:
+    """Time `check` on larger agents, and give the seconds of the slowest."""
+    seconds, given_up = [], 0
+    for seed in range(CHECKS):
+        agent, _ = large_agent(random.Random(seed), 60, 25, 50)
+        began = time.process_time()
+        given_up += any("too large" in each for each in check(agent).notes)
+        seconds.append(time.process_time() - began)
+    print(
+        f"check at 60 tools, 25 facts and 50 rules: median {median(seconds):.2f} s, slowest "
+        f"{max(seconds):.2f} s; of {CHECKS}, {given_up} had a search that gave up"
+    )
+    return max(seconds)
 
 
 if __name__ == "__main__":

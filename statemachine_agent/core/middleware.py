@@ -86,7 +86,7 @@ class Step(Struct, frozen=True, eq=False):
         run = self.run
         if run.request and not run.reply:
             return run.request
-        return self.agent.program.request(run.messages)
+        return self.agent.program.request(run.messages, run.marks)
 
     def using(
         self,

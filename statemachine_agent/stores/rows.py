@@ -29,7 +29,7 @@ Entry = tuple[str, int, str]
 
 # Fields of `Run` that can be long. Each is written only when it has changed.
 _IN_FORMAT_1 = ("reply", "notes", "latest_text", "proposal", "feedback", "answer", "detail")
-_APART = (*_IN_FORMAT_1, "partial_text", "outline")
+_APART = (*_IN_FORMAT_1, "partial_text", "outline", "marks")
 _ELSEWHERE = ("id", "messages", "path", "request", "batch", *_APART)
 _HEAD = [field.name for field in attrs.fields(Run) if field.name not in _ELSEWHERE]
 

@@ -113,7 +113,7 @@ def arranged(
 
     is_before_a_turn = does.begins_turn or state == program.first_state
     if said or not is_before_a_turn:
-        run = run.replace(request=agent and program.request(run.messages))
+        run = run.replace(request=agent and program.request(run.messages, run.marks))
         run = _after_reply(run, said, calls_are_open=does.runs_tools or state == "paused")
     if is_before_a_turn:
         run = run.replace(request=None, reply=None, proposal=None)
@@ -134,7 +134,7 @@ def arranged(
             "for the messages before the goal, pass history="
         )
     if does.counts_turn and agent and "request" not in fields:
-        return run.replace(request=program.request(run.messages))
+        return run.replace(request=program.request(run.messages, run.marks))
     return run
 
 

@@ -154,7 +154,7 @@ def _machine(word):
     async def verify(step):
         return step.run.halt("leak") if word in step.run.reply.text else step.run
 
-    machine = Machine().add_state("verify", verify)
+    machine = Machine().add_state("verify", verify, halts={"leak"})
     machine = machine.add_edge("call_model", "verify", when=lambda run: not run.open_calls)
     return machine.add_edge("verify", "check_controls")
 
@@ -238,6 +238,9 @@ def faults(seed, tally):
     for _ in range(RUNS):
         plan = _random_plan(dice, names, dice.randint(2, 9))
         deeds, allowed = _played(now, plan, lambda _: dice.random() < 0.5)
+        # A move is nothing that an agent without phases has to repeat.
+        moves = (each[0] for each in plan[:-1] if each[1].startswith("go_to_") and not old["move"])
+        deeds -= Counter(moves)
         # The old agent may be given the plan as it was, or just the part of it that ran.
         tries = (_played(then, each, allowed.__contains__) for each in (plan, _only(plan, deeds)))
         if all(deeds - repeated for repeated, _ in tries):

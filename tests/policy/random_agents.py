@@ -242,8 +242,11 @@ class World(ExitStack):
         others = len(self.made[run.id, call.name] - {given["ticket"]})
         return Entry(call.name, keys, given["size"], given["word"], given in self.allowed, others)
 
-    def _luck(self, word):
-        """How a call is to end. Its tool gets this among its arguments."""
+    def _luck(self, word, ticket):
+        """How a call is to end. Its tool gets this among its arguments.
+
+        All the attempts at one call give one result, since a middleware may pick any of them.
+        """
         dice = self.dice
         result = {
             "key": self.keys.in_result(dice.choice([*KEYS, None])),
@@ -254,7 +257,7 @@ class World(ExitStack):
         }
         return {
             "fate": dice.choices(["ok", "failed", "unknown"], [80, 16, 4])[0],
-            "result": result,
+            "result": self.results.setdefault(ticket, result),
             "seconds": dice.choices([0, 1, 2, 20, 100], [3, 3, 3, 3, 1])[0],
             "lingers": not self.is_plain and dice.random() < 0.3,
         }
@@ -273,7 +276,8 @@ class World(ExitStack):
             each.start(call.name, entry.keys)
         self.made[context.run.id, call.name].add(call.arguments["ticket"])
         self.tally["calls"] += 1
-        luck, status, phase = self._luck(entry.word), "unknown", self.oracle.phase
+        luck = self._luck(entry.word, call.arguments["ticket"])
+        status, phase = "unknown", self.oracle.phase
         try:
             if self.dice.random() < 0.02 and self.crashes:
                 self.task.cancel()
@@ -330,6 +334,7 @@ class World(ExitStack):
         """A conversation of one or two runs, saved and loaded at each pause and each crash."""
         self.oracle, self.below, self.allowed = Oracle(self.facts, self.phases), {}, []
         self.made, self.endings, self.tally = defaultdict(set), {}, Counter()
+        self.results = {}
         self.script, self.broken, self.crashes, runs = script, set(), crashes, []
         for is_last in [True] if script else self.dice.choice([[True], [True], [False, True]]):
             run = self.agent.start("I said so.", runs[-1].messages if runs else ())

@@ -15,6 +15,7 @@ from statemachine_agent.policy import (
     Require,
     audit,
 )
+from statemachine_agent.testing import call, replay
 
 from ..trees import task
 from .shop import FETCH, FIND, SEND, exposed, get, is_small, order, refund, verified
@@ -136,3 +137,39 @@ def test_the_vendors_own_tools_and_the_answer_after_them_are_read(result, is_cle
     ]
     policy = Policy(Require("done", Fact("searched", "web_search")))
     assert (audit(policy, [*chat(), {"role": "assistant", "content": blocks}]) == []) is is_clean
+
+
+def test_a_conversation_that_its_agent_enforced_has_no_findings(shop):
+    phases = Phases(
+        Phase("look", ["fetch"], to="act"), Phase("act", ["send"], to="look", at_most=1)
+    )
+    lap = [call("go_to_act"), call("go_to_look"), "Done."]
+    agent, run = shop.agent([], *lap * 3, before=[phases]), None
+    for _ in range(3):
+        run = agent.run("Again.", history=run.messages if run else ())
+    assert [each.status for each in run.calls(history=True)] == ["ok"] * 6
+    assert audit(agent, run) == []
+
+
+def test_an_answer_that_was_refused_in_an_earlier_run_is_no_finding(shop):
+    agent = shop.agent([Require("done", verified)], *["Done."] * 12, FIND, "Done.")
+    halted = agent.run("Help.")
+    assert (halted.reason, audit(agent, agent.run("Go on.", halted.messages))) == ("max_turns", [])
+
+
+def test_a_replay_names_the_new_rule_that_refuses_a_call_which_was_approved(shop):
+    asks = Require("refund", APPROVED)
+    paused = (agent := shop.agent([asks], refund())).run("Help.")
+    run = agent.run(paused.allow(paused.pending[0].id))
+    said = repr(replay(shop.agent([asks, Require("refund", verified)]), run))
+    assert "refused by Require(refund, verified)" in said
+
+
+def test_the_items_of_the_responses_api_are_read():
+    items = [
+        {"role": "user", "content": [{"type": "input_text", "text": "Hello."}]},
+        {"type": "reasoning", "id": "r", "summary": []},
+        {"type": "function_call", "call_id": "1", "name": "get_order", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": "An order."},
+    ]
+    assert [each.call.name for each in audit(POLICY, items)] == ["get_order"]

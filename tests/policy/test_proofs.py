@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from statemachine_agent import Agent, check, tool
+from statemachine_agent import Agent, check, middleware, tool
 from statemachine_agent.core.engine import dispatch, judges
 from statemachine_agent.middleware import Approval, Guard, MaxTurns
 from statemachine_agent.policy import (
@@ -22,6 +22,7 @@ from statemachine_agent.policy.prover import admission, effects, search
 from statemachine_agent.testing import ScriptedModel
 
 from ..cast import hooked
+from .random_stacks import built_in
 from .shop import exposed, is_small, is_theirs, order, verified
 from .trials import faults
 
@@ -193,3 +194,8 @@ def test_the_property_fails_when(name, monkeypatch):
         monkeypatch.setattr(*each)
     wanted = "a run broke" if name.startswith("the engine") else "which was proved"
     assert any(wanted in fault for fault in faults_of(range(57, 400)))
+
+
+def test_the_random_agents_draw_on_every_built_in_middleware():
+    classes = {name for name in middleware.__all__ if isinstance(getattr(middleware, name), type)}
+    assert set(built_in(None, None)) == classes

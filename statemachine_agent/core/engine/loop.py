@@ -72,7 +72,8 @@ async def _with_answer_judged(scope: Scope, judges: Judges, run: Run) -> Run:
         if refusal:
             judges.refused_answer = refusal.rule
             scope.observers.post(Refused, run, call, refusal.rule, refusal.reason, refusal.error)
-            return run.replace(answer=None).reject(f"Your answer was refused: {refusal.reason}")
+            run = run.replace(answer=None).with_mark("refused")
+            return run.reject(f"Your answer was refused: {refusal.reason}")
     return run
 
 

@@ -33,7 +33,7 @@ async def assemble(step: Step) -> Run:
         messages = messages.plus(
             *(Message("user", text, story=FROM_MIDDLEWARE) for text in run.feedback)
         )
-    request = scope_of(step).program.request(messages)
+    request = scope_of(step).program.request(messages, run.marks)
     return run.replace(messages=messages, request=request, reply=None, proposal=None, feedback=())
 
 

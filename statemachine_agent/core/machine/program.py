@@ -18,10 +18,12 @@ from ..limits.ledger import Price
 from ..middleware import Middleware, SharedBudget
 from ..values.errors import ToolError
 from ..values.log import Log
+from ..values.marks import without_blocked_text
 from ..values.message import Message, ToolCall
 from ..values.model import Request
 from ..values.outline import Outline
 from ..values.run import Run
+from ..values.story import Mark
 from . import graph
 from .declarations import flatten, halts_of, has_hook, last_turn_halts, wraps
 from .router import Router
@@ -139,8 +141,9 @@ class Program:
             raise ToolError("Not run: no tools may be called in this turn.")
         return arguments
 
-    def request(self, messages: Log[Message]) -> Request:
+    def request(self, messages: Log[Message], marks: Mapping[int, Mark] | None = None) -> Request:
         """The request for these messages, before any middleware has edited it."""
+        messages = without_blocked_text(messages, marks) if marks else messages
         return Request(self.preamble.system, messages, self.tools.schemas, self.max_tokens)
 
     def counts_turn(self, run: Run) -> bool:

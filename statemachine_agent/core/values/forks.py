@@ -6,6 +6,7 @@ from ..settings import check_amount
 from .call import Slot, to_message, with_sub_runs, with_substitute_result
 from .history import walk
 from .log import Log
+from .marks import marked, marks_in
 from .run import Run
 from .story import Decision, SubRuns
 
@@ -17,7 +18,8 @@ def fork(run: Run, turn: int) -> Run:
     fresh = Run(goal_index=run.goal_index, forked_from=(run.id, turn), outline=run.outline)
     if turn == 0:
         state, notes = (run.path[0].source, run.first_notes) if run.path else (run.state, run.notes)
-        return fresh.replace(messages=run.messages[: run.goal_index + 1], state=state, notes=notes)
+        messages = marked(run.messages[: run.goal_index + 1], {run.goal_index: ""})
+        return fresh.replace(messages=messages, marks=marks_in(messages), state=state, notes=notes)
 
     for index in reversed(range(len(run.path))):
         hop = run.path[index]
@@ -25,6 +27,7 @@ def fork(run: Run, turn: int) -> Run:
             return fresh.replace(
                 state=hop.dest,
                 messages=Log(run.messages[: hop.messages]),
+                marks=marks_in(run.messages[: hop.messages]),
                 path=Log(run.path[: index + 1]),
                 turns=turn,
                 usage=point.usage,

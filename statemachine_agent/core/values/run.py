@@ -15,12 +15,13 @@ from .batch import Batch, close_history
 from .call import Slot
 from .history import walk
 from .log import Log
+from .marks import index_of_answer, marked, marks_in
 from .message import Message, ToolCall
 from .model import Reply, Request, Usage, as_messages
 from .outline import Outline
 from .path import Gauge as Gauge
 from .path import Hop
-from .story import Decision, Status
+from .story import Decision, Mark, Status
 
 RESTING = ("done", "halted", "paused")
 """The states in which a run comes back to its caller. All others are working states."""
@@ -49,6 +50,11 @@ class Run:
     """The history, which only grows. It does not hold the system prompt."""
     goal_index: int = 0
     """Where the goal stands in `messages`. Anything before it is earlier conversation."""
+    marks: Mapping[int, Mark] = attrs.Factory(dict)
+    """The `Story.mark` of messages, by their index. Set one with `with_mark`.
+
+    A store never rewrites a message, so a mark that comes later is saved here, beside the history.
+    """
 
     turns: int = 0
     """How many replies the model has given in this run."""
@@ -286,6 +292,9 @@ class Run:
         if self.state != "halted":
             raise ValueError(f"run {self.id} is not halted; its state is {self.state!r}")
         run = self.replace(reason=None, detail=None, answer=None, partial_text="", paused=False)
+        for index, mark in self.marks.items():
+            if mark == "blocked" and index >= self.goal_index:  # Its `Guard` will check it again.
+                run = run.with_mark("", index)
         if state := self.halted_in:
             run = run.replace(state=state)
         else:  # It was built by hand, and has no path. It is taken to have ended a turn.
@@ -330,6 +339,24 @@ class Run:
             The changed run.
         """
         return self.tell(feedback).replace(proposal=None)
+
+    def with_mark(self, mark: Mark, index: int | None = None) -> Run:
+        """Mark a message's text as unfit to show, as a `Guard` does. The history keeps the text.
+
+        Args:
+            mark: "refused" hides a reply from the user. "blocked" also keeps the text out of the
+                requests of later runs. The empty text removes a mark.
+            index: The message's place in `messages`. By default, that of the reply which gave the
+                proposed answer.
+
+        Returns:
+            The changed run.
+        """
+        index = index_of_answer(self.messages, self.goal_index) if index is None else index
+        if index is None:  # A middleware or a custom state has written the answer.
+            return self
+        marks = {**self.marks, index: mark}
+        return self.replace(marks=marks, messages=marked(self.messages, marks))
 
     def with_note(self, key: str, value: object, *, lasting: bool = False) -> Run:
         """Keep a value in `notes`, where it is saved with the run.
@@ -642,7 +669,9 @@ def new_run(goal: str | Message, history: Iterable[Message]) -> Run:
     if isinstance(history, Run):
         raise TypeError("history= takes messages; pass run.messages")
     earlier = close_history(history)
-    return Run(messages=[*earlier, goal], goal_index=len(earlier))
+    if goal.story and goal.story.mark:  # It is sent again, so it is checked again.
+        goal = goal.replace(story=None)
+    return Run(messages=[*earlier, goal], goal_index=len(earlier), marks=marks_in(earlier))
 
 
 _FIELDS, _new, _set = len(attrs.fields(Run)), object.__new__, object.__setattr__

@@ -13,6 +13,7 @@ from msgspec import structs
 
 from ..settings import check_amount
 from .log import Log
+from .marks import marked
 from .message import Message
 from .path import Hop
 from .run import Run
@@ -103,13 +104,16 @@ def restore(fields: dict[str, Any], known: Run | None = None, follow: Follow | N
         raise ValueError(f"it lacks {missing[0]!r}")
     request = fields.get("request")
     spans = request.pop("messages", []) if isinstance(request, dict) else []
-    run = msgspec.convert(fields, Run, dec_hook=partial(_restore_other, follow))
+    run = msgspec.convert(fields, Run, str_keys=True, dec_hook=partial(_restore_other, follow))
     run = run.replace(path=Log(_with_all_notes(run.path, known.path if known else ())))
     # A total of NaN would never reach any limit, so refuse it.
     for name in ("turns", "cost", "elapsed"):
         check_amount(f"its {name!r}", getattr(run, name))
     if known:
         run = run.replace(messages=known.messages + run.messages, path=known.path + run.path)
+    if outside := [index for index in run.marks if not 0 <= index < len(run.messages)]:
+        raise ValueError(f"it marks the message {outside[0]}, outside the history")
+    run = run.replace(messages=marked(run.messages, run.marks))
     if run.request is None:
         return run
     seen = run.messages[:0]

@@ -27,6 +27,10 @@ by taking an edge that leads past `dispatch`.
 """
 
 
+Mark = Literal["", "refused", "blocked"]
+"""A rule or a `Guard` "refused" a message's answer, or a `Guard` halted on its "blocked" text."""
+
+
 @attrs.frozen(slots=False)
 class Decision:
     """What was decided about a call that waited."""
@@ -152,6 +156,8 @@ class Story:
     """Why its tool was never entered. Formats 1 and 2 did not keep this."""
     cut_by: str = ""
     """The middleware that cut a part out of the result. No rule reads such a result."""
+    mark: Mark = ""
+    """Whether its text was refused or blocked. No later run sends blocked text to a model."""
 
     __setstate__ = unpickle
 

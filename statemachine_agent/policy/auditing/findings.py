@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from statemachine_agent import Agent, Message, Run, Slot, Story
 from statemachine_agent.core.values.call import to_message, with_substitute_result
 from statemachine_agent.core.values.history import walk
+from statemachine_agent.core.values.marks import mark_of
 
 from ..enforce.policy import Policy
 from ..language.conditions import DONE
@@ -122,8 +123,9 @@ def _answers(run: Run, is_run: bool) -> dict[int, str]:
     messages: Sequence[Message] = run.messages
     for index, message in enumerate(messages):
         if message.role == "assistant":
-            said = None if message.tool_calls else message.content or None
-            finishing = {c.id: c.arguments for c in message.tool_calls if c.name == DONE}
+            calls = () if mark_of(message) else message.tool_calls
+            said = None if message.tool_calls or mark_of(message) else message.content or None
+            finishing = {c.id: c.arguments for c in calls if c.name == DONE}
             text = message.content
         elif message.role == "tool" and message.tool_call_id in finishing and not message.is_error:
             given = finishing[message.tool_call_id]

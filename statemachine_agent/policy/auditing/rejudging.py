@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import attrs
 
-from statemachine_agent import Context, Message, Run, ToolCall
+from statemachine_agent import Context, Message, Run, Slot, ToolCall
 from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.machine.program import Program
-from statemachine_agent.core.values.history import CallEvent
+from statemachine_agent.core.values.history import CallEvent, walk
 
 from ..enforce.knowledge import Knowledge
 from ..enforce.verdict import Verdict, out_of_phase, reason_of
@@ -42,6 +43,11 @@ class Rejudged(NamedTuple):
     """How many messages the history of the top run had."""
     end: CallEvent
     finding: Finding | None
+    has_met_own_rules: bool = False
+    """Whether the rules of the agent that made the call were applied, and not just those above it.
+
+    They are not known for an agent that a tool's code or a custom state ran.
+    """
 
 
 @attrs.frozen
@@ -59,17 +65,23 @@ class Rejudging:
 
     def of_tree(self, program: Program, run: Run, top: Run | None = None) -> list[Rejudged]:
         """Judge a run by its agent's rules and phases, and each sub-agent's run by its own too."""
-        every = self.under(rulebooks_of(program), run, top)
+        judged_here = self.under(rulebooks_of(program), run, top)
+        every = [each._replace(has_met_own_rules=each.end.is_own) for each in judged_here]
         by_result = {id(e.end.result): number for number, e in enumerate(every) if e.end.result}
         programs = {path[0].name: below for path, below in program.tree() if len(path) == 1}
-        for record in run.calls():
-            if record.depth or record.run is None or record.call.name not in programs:
+        for node in walk(run):
+            slot = node.item
+            if node.depth or not isinstance(slot, Slot) or slot.call.name not in programs:
                 continue
-            number = by_result.get(id(record.result))
+            number = by_result.get(id(slot.result))
             position = len(run.messages) if number is None else every[number].position
-            for below in self.of_tree(programs[record.call.name], record.run, top or run):
+            judged = (
+                self.of_tree(programs[slot.call.name], e, top or run) for e in slot.runs or ()
+            )
+            for below in chain.from_iterable(judged):
                 if (number := by_result.get(id(below.end.result))) is not None:
-                    every[number] = self._with_finding(every[number], below.finding)
+                    merged = self._with_finding(every[number], below.finding)
+                    every[number] = merged._replace(has_met_own_rules=below.has_met_own_rules)
                 elif below.end.call.name == DONE:
                     every.append(below._replace(position=position))
         return sorted(every, key=lambda each: each.position)

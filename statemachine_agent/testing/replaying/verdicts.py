@@ -34,6 +34,8 @@ def _difference(judged: Rejudged) -> str | None:
     was_judged = end.status != "not_run" or refused_by or asked_by or is_from_a_cache(end)
     if refused_by == STILL_RUNNING or not was_judged:
         return None  # No rule had a say.
+    if finding is None and _is_a_rule_out_of_sight(judged, refused_by or asked_by):
+        return None
     if refused_by:
         # Where nobody could be asked, a rule that asks has refused.
         told = end.result.content if end.result else ""
@@ -50,3 +52,9 @@ def _difference(judged: Rejudged) -> str | None:
     if not (asked_by or was_approved(end)):
         return f"{name} waits for approval under {finding.rule}, and in the saved run it did not"
     return None
+
+
+def _is_a_rule_out_of_sight(judged: Rejudged, rule: str) -> bool:
+    """Whether it may be a rule or a phase of a helper agent that the replay does not have."""
+    outline = judged.end.node.run.outline if judged.end.node else None
+    return bool(rule and not judged.has_met_own_rules and outline and outline.rules)
