@@ -25,6 +25,9 @@ class Guard(Middleware):
     to let the subject pass, text to send the model as a correction, `False` to send a stock
     correction, or `Guard.halt(why)` to halt the run. Any other result raises `TypeError`.
 
+    A goal or an answer that a check halts on stays in the transcript, marked as "blocked". Later
+    runs of the conversation leave its text out of what they send to a model.
+
     Args:
         goal: Checks the goal's text at the start of the run. After a correction, the run goes on.
         call: Checks each valid `ToolCall`, before any call of its reply runs. A corrected call does
@@ -72,17 +75,31 @@ class Guard(Middleware):
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
         run = step.run
-        is_first = not run.turns and all(_went_nowhere(hop.source, hop.dest) for hop in run.path)
-        if is_first and (correction := await self._judge(step, "goal", run.goal)):
-            run = run.tell(correction)
+        if not run.turns and all(_went_nowhere(hop.source, hop.dest) for hop in run.path):
+            run = await self._with_goal_checked(step, run)
         if step.transition == "dispatch" and "call" in self._checks:
             for call in run.open_calls:
                 if refusal := await self._refusal(step, call):
                     run = run.answer_call(call.id, refusal, is_error=True)
-        is_proposed = step.transition == "check_controls" and run.proposal is not None
-        if is_proposed and (correction := await self._judge(step, "answer", run.proposal)):
-            run = run.reject(correction)
+        if step.transition == "check_controls" and run.proposal is not None:
+            run = await self._with_answer_checked(step, run)
+        if run.reason and not step.run.reason:
+            return run
         return await call_next(step.using(run=run))
+
+    async def _with_goal_checked(self, step: Step, run: Run) -> Run:
+        try:
+            correction = await self._judge(step, "goal", run.goal)
+        except Halt as halt:
+            return run.with_mark("blocked", run.goal_index).halt(halt.reason, halt.detail)
+        return run.tell(correction) if correction else run
+
+    async def _with_answer_checked(self, step: Step, run: Run) -> Run:
+        try:
+            correction = await self._judge(step, "answer", run.proposal)
+        except Halt as halt:
+            return run.with_mark("blocked").halt(halt.reason, halt.detail)
+        return run.with_mark("refused").reject(correction) if correction else run
 
     async def _refusal(self, step: Step, call: ToolCall) -> str | None:
         """The error result for a call that is invalid or fails the check; otherwise `None`."""

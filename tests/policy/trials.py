@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 
 from statemachine_agent.policy import audit, prove
+from statemachine_agent.policy.auditing.findings import audit_from
 from statemachine_agent.testing.replaying.verdicts import first_other_verdict
 
 from .random_agents import World
@@ -30,7 +31,7 @@ async def _faults(world, tally, reproduce):
         runs = await world.play()
         tally.update(world.tally, runs=len(runs), **{f"runs with {world.kind} tools": len(runs)})
         broken |= world.broken
-        found += [f"an audit finds {each}" for each in audit(agent, runs[-1])]
+        found += [f"an audit finds {each}" for each in _audit(agent, runs)]
         differences = (first_other_verdict(agent, run, None) for run in runs)
         found += [f"in a replay, {each.difference}" for each in differences if each]
     found += [f"a run broke {each}" for each in broken if each not in proofs]
@@ -41,6 +42,13 @@ async def _faults(world, tally, reproduce):
             is_real = rule in broken or await _follows(world, rule, proof)
             tally["reproduced" if is_real else "not reproduced"] += 1
     return found
+
+
+def _audit(agent, runs):
+    """A history lacks what the agent of a custom state did, so such runs are audited one by one."""
+    if "prepare" not in agent.machine.table.names:
+        return audit(agent, runs[-1])
+    return [each for run in runs for each in audit_from(run.goal_index, agent, run).findings]
 
 
 async def _follows(world, rule, proof):

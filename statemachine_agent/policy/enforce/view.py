@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from msgspec import structs
-
 from statemachine_agent import Reply, Run, Slot, ToolCall
-from statemachine_agent.core.values.call import NOT_JUDGED, attempts_of, from_message, to_message
+from statemachine_agent.core.values.call import (
+    NOT_JUDGED,
+    attempt_began,
+    attempt_moved,
+    attempts_of,
+    call_of,
+    from_message,
+    to_message,
+    with_end_tick,
+)
 from statemachine_agent.core.values.history import walk
 
 from .knowledge import is_callers
@@ -51,13 +58,11 @@ def _as_it_stood(slot: Slot, asked: ToolCall, tick: int, is_earlier: bool) -> Sl
     ends = [each.ended or tick for each in attempts] + ([turned_away] if turned_away else [])
     if slot.result and (bool(ends) and max(ends) < tick if tick else is_earlier):
         return from_message(to_message(slot, asked), asked)
-    begun = [
-        structs.replace(
-            each,
-            state=each.state if 0 < each.ended < tick else "running",
-            ended=each.ended if each.ended < tick else 0,
-        )
-        for each in attempts
-        if 0 < each.began < tick
-    ]
-    return Slot(slot.call, started=True, attempts=tuple(begun)) if begun else Slot(asked)
+    # Later attempts may have changed the record's call, so it is built again from the earlier ones.
+    then = Slot(asked)
+    for each in attempts:
+        if 0 < each.began < tick:
+            then = attempt_began(then, call_of(slot, each), each.is_repeat, each.began)
+            if 0 < each.ended < tick:
+                then = with_end_tick(attempt_moved(then, -1, each.state), each.ended)
+    return then
