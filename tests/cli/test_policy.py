@@ -29,6 +29,17 @@ agent = Agent(model, [find_user, send], middleware=[MaxTurns(5), policy])
 looser = agent.replace(middleware=[MaxTurns(5)])
 only_facts = Policy(Require(send, Fact("verified", find_user)))
 """
+WITH_A_DATABASE = """
+import sqlite3
+
+database = sqlite3.connect(":memory:")
+database.close()
+
+def is_known(to: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM people WHERE name = ?", [to]).fetchone())
+
+asks_a_database = agent.replace(middleware=[MaxTurns(5), Policy(Require(send, is_known))])
+"""
 BAD, GOOD = chat((SEND, "Sent.")), chat((FIND, "ann"), (SEND, "Sent."))
 AUDIT = "audit", "--agent", "app:only_facts"
 
@@ -47,6 +58,19 @@ def test_a_lock_file_passes_its_agent_and_fails_a_looser_one(cli, encoding, newl
     assert cli("check", "--agent", "app:agent", "--against", "a.lock")[0] == 0
     code, out, err = cli("check", "--agent", "app:looser", "--against", "a.lock")
     assert (code, "`rule send: verified` can no longer be proved" in out + err) == (1, True)
+
+
+def test_a_lock_file_of_version_1_passes_with_advice_to_renew_it(cli):
+    lines = ["statemachine-agent lock 1", "agent", "limit turns: 5"]
+    Path("a.lock").write_text("\n".join([*lines, "tool find_user(name)", "tool send(to)"]))
+    code, _, err = cli("check", "--agent", "app:agent", "--against", "a.lock")
+    assert (code, "has version 1" in err, "--write" in err) == (0, True, True)
+
+
+def test_writing_a_lock_file_names_what_its_digest_cannot_see_into(cli):
+    Path("app.py").write_text(APP + WITH_A_DATABASE)
+    code, _, err = cli("check", "--agent", "app:asks_a_database", "--write", "a.lock")
+    assert (code, "database" in err, "cannot see into" in err) == (0, True, True)
 
 
 @pytest.mark.parametrize("text", [None, "", "import os"])
@@ -76,8 +100,10 @@ def test_the_trace_and_show_name_the_rule_and_yes_approves(cli):
         (json.dumps(BAD, indent=2), 1),
         (json.dumps({"messages": BAD}), 1),
         (f"{json.dumps(GOOD)}\r\n\r\n{json.dumps({'messages': BAD})}\r\n", 2),
+        (json.dumps([GOOD, {"messages": BAD}, GOOD], indent=2), 3),
+        ("\n".join(map(json.dumps, BAD)), 1),
     ],
-    ids=["list", "object", "lines"],
+    ids=["list", "object", "lines", "list of transcripts", "a message in each line"],
 )
 def test_audit_reads_each_form(cli, text, transcripts, encoding):
     Path("log").write_bytes(text.encode(encoding))
@@ -85,6 +111,19 @@ def test_audit_reads_each_form(cli, text, transcripts, encoding):
     report = json.loads(out)
     assert (code, report["transcripts"], report["unread"]) == (1, transcripts, [])
     assert [each["rule"] for each in report["findings"]] == ["Require(send, verified)"]
+
+
+def test_audit_counts_what_it_judged_and_warns_if_that_is_nothing(cli):
+    Path("calls").write_text(json.dumps(GOOD))
+    code, _, err = cli(*AUDIT, "calls")
+    assert (code, "2 calls read; 1 judged by a rule" in err, "warning" in err) == (0, True, False)
+    in_text = [
+        {"role": "user", "content": "Send it."},
+        {"role": "assistant", "content": "```bash\nsend --to eve\n```"},
+    ]
+    Path("text").write_text(json.dumps(in_text))
+    _, out, err = cli(*AUDIT, "text", "--json")
+    assert (json.loads(out)["judged"], "no rule applied to any call" in err) == (0, True)
 
 
 def test_audit_groups_by_rule_and_failed_marks_results(cli):

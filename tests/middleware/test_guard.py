@@ -1,6 +1,6 @@
 import pytest
 
-from statemachine_agent import Step
+from statemachine_agent import Run, Step
 from statemachine_agent.middleware import Approval, DoneTool, Guard, MaxTurns
 from statemachine_agent.testing import call, fire, run_in
 
@@ -87,3 +87,32 @@ def test_one_check_serves_a_guard_and_an_approval(check):
         for deps, status in (("add", "ok"), ("other", "not_run")):
             run = agent(ADD, "Done.", middleware=[gate]).run("Go.", deps=deps)
             assert run.calls()[0].status == status
+
+
+def halting_on_secrets(text):
+    return Guard.halt("It has a secret.") if "secret" in text else None
+
+
+@pytest.mark.parametrize(
+    ("subject", "goal", "script"),
+    [("goal", "My secret.", []), ("answer", "Go.", ["The secret."])],
+)
+def test_later_runs_leave_out_the_text_that_a_guard_halted_on(subject, goal, script):
+    guarding = guarded(*script, "Welcome.", **{subject: halting_on_secrets})
+    halted = Run.from_json(guarding.run(goal).to_json())
+    later = guarding.run("Thanks.", history=halted.messages)
+    assert (halted.reason, later.answer) == ("guard", "Welcome.")
+    assert [each.content for each in later.request.messages if "secret" in each.content] == []
+    assert sum("secret" in each.content for each in later.messages) == 1
+
+
+def test_a_reopened_run_checks_the_blocked_text_again():
+    halted = guarded(goal=halting_on_secrets).run("My secret.")
+    assert guarded(goal=halting_on_secrets).run(halted.reopen()).marks == {0: "blocked"}
+    passed = guarded("Kept.", goal=lambda _: None).run(halted.reopen())
+    assert (passed.answer, passed.request.messages[0].content) == ("Kept.", "My secret.")
+
+
+def test_an_answer_that_gets_a_correction_is_marked_and_the_model_still_sees_it():
+    run = guarded("Wrong.", "Right.", answer=lambda text: text == "Right.").run("Go.")
+    assert (run.marks, run.request.messages[1].content) == ({1: "refused"}, "Wrong.")
