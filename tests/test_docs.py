@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -54,7 +55,9 @@ def test_the_diagram_of_the_policy_page_is_that_of_its_example(tmp_path):
 def test_no_block_is_of_a_kind_or_on_a_page_that_no_test_runs():
     """The commands are run below, in tests/install and in tests/temporal."""
     fences = [re.findall(r"(?m)^ *```(.*)", page.read_text())[::2] for page in PAGES]
-    assert {kind for kinds in fences for kind in kinds} == {"python", "sh"}
+    kinds = Counter(kind for kinds in fences for kind in kinds)
+    assert kinds.keys() == {"python", "sh", "text"}
+    assert kinds["text"] == 1  # The AppArmor profile, which only root could try.
     assert [p.name for p in PAGES if commands_in(p)] == ["README.md", "cli.md", "temporal.md"]
 
 

@@ -12,11 +12,13 @@ from .random_agents import World
 from .shop import FETCH, FIND, SEND, Shop, exposed, is_small, refund, verified
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_run_of_a_random_agent_replays(seed):
-    world = World(seed)
-    for run in asyncio.run(world.play(crashes=False)):
-        assert replay(world.agent, run)
+@pytest.mark.parametrize("seed", range(0, 60, 3))
+def test_a_run_of_a_plain_random_agent_replays(seed):
+    """The others have middleware that throw dice. `trials` compares their verdicts alone."""
+    with World(seed) as world:
+        assert world.is_plain
+        for run in asyncio.run(world.play(crashes=False)):
+            assert replay(world.agent, run)
 
 
 @pytest.mark.parametrize(

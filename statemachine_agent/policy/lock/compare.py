@@ -139,7 +139,7 @@ def _changed_options(then: Powers, now: Powers) -> Iterator[str]:
             continue
         if name == "schema" and set(now.tools[tool]) - set(then.tools[tool]):
             continue  # Its new parameter has been named already.
-        change = f"was {_shown(was)}, and is {_shown(value)}"
+        change = f"was {_setting_in_words(was)}, and is {_setting_in_words(value)}"
         said = f"{name} of the tool {tool} {change}"
         yield said if _is_no_wider(name, was, value) else _Unclear(said)
 
@@ -159,7 +159,7 @@ def _is_no_wider(option: str, value: Any, was: Any) -> bool:
     return bool(value == was or (option in _SAFER and bool(value) == _SAFER[option]))
 
 
-def _shown(value: Any) -> str:
+def _setting_in_words(value: Any) -> str:
     return "not set" if value is None else json.dumps(value, sort_keys=True)
 
 
@@ -168,7 +168,9 @@ def _changed_code(then: Powers, now: Powers) -> Iterator[str]:
         was, value = then.exact.get(what), now.exact.get(what)
         if value != was:
             how = "is new" if was is None else "is gone" if value is None else "has changed"
-            names = " to ".join(_shown(each) for each in (was, value) if each not in (None, True))
+            names = " to ".join(
+                _setting_in_words(each) for each in (was, value) if each not in (None, True)
+            )
             yield _Unclear(f"{what} {how}" + (f": {names}" if names else ""))
 
 

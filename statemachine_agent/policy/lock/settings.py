@@ -97,7 +97,7 @@ def _add_machine(powers: Powers, agent: Agent, digests: Digests) -> None:
 
 def _add_stack(powers: Powers, agent: Agent, digests: Digests) -> None:
     """The order matters, since a user's middleware may change a call after a gate has seen it."""
-    users = [each for each in agent.stack if not _is_known(each)]
+    users = [each for each in agent.stack if not _is_understood(each)]
     powers.limits["attempts at a call"] = math.prod(
         each.attempts for each in agent.stack if isinstance(each, built_in.ToolRetry)
     )
@@ -130,7 +130,7 @@ def _add_stack(powers: Powers, agent: Agent, digests: Digests) -> None:
                 powers.gates.append((WHOLE_RUN, name + place))
 
 
-def _is_known(middleware: Middleware) -> bool:
+def _is_understood(middleware: Middleware) -> bool:
     kinds = (built_in.Approval, built_in.DoneTool, built_in.Guard, built_in.Lenient, Quota)
     more = (built_in.RateLimit, built_in.SelectTools, built_in.StopRepeating, built_in.ToolRetry)
     limiting = (built_in.ToolCallLimit, built_in.ToolOutputLimit)
