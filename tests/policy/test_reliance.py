@@ -51,6 +51,38 @@ def test_a_key_is_the_value_that_the_tool_gets(kind, one, other, is_one_key):
     assert statuses(run) == ["ok", "not_run" if is_one_key else "ok"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "text"), [(UUID, AN_ID.upper()), (UUID | None, AN_ID.upper()), (Decimal, "10.50")]
+)
+@pytest.mark.parametrize("setter", ["freeze", "find"])
+def test_a_key_has_one_form_although_only_one_tool_gives_it_a_type(kind, text, setter):
+    def freeze(account: str) -> None: ...
+
+    def find() -> dict:
+        return {"account": text}
+
+    def pay(account: kind) -> None: ...
+
+    rule = Require(pay, ~Fact("frozen", setter, per="account"))
+    first = call("freeze", account=text) if setter == "freeze" else call("find")
+    run = run_of([freeze, find, pay], [rule], first, call("pay", account=text))
+    assert statuses(run) == ["ok", "not_run"]
+
+
+def test_a_function_may_take_a_number_as_a_decimal_and_any_other_misfit_is_logged(caplog):
+    def pay(euros: float) -> None: ...
+
+    def is_small(euros: Decimal) -> bool:
+        return euros == Decimal("0.1")
+
+    def is_listed(euros: list[int]) -> bool:
+        return True
+
+    assert statuses(run_of([pay], [Require(pay, is_small)], call("pay", euros=0.1))) == ["ok"]
+    assert statuses(run_of([pay], [Require(pay, is_listed)], call("pay", euros=1))) == ["not_run"]
+    assert "is_listed of a rule gives no verdict" in caplog.text
+
+
 def test_with_each_a_list_needs_and_sets_the_fact_for_every_item():
     def refund(order_id: list[str]) -> None: ...
 

@@ -92,6 +92,8 @@ class Verdict:
         # A cut result still sets a fact that has no check. Only a function then lacks its value.
         states = [(f, s) for f in read for s in self._known.states_of(f, self._arguments)]
         for fact in facts_in(lacking):
+            if fact.each and self._arguments.get(fact.per or "") == []:
+                return f"{fact.per} must not be empty."
             states += [
                 (fact, s) for s in self._known.states_of(fact, self._arguments) if not s.truth
             ]

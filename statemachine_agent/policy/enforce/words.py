@@ -12,7 +12,7 @@ _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 _PIECE = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]+")
 _JOINERS = ".@+/:-_"
 """A letter or a digit beyond one of these is part of the same word, as in "ann.lee"."""
-_JOINERS_OF_AN_ADDRESS = _JOINERS + "'%=&~"
+_JOINERS_OF_AN_ADDRESS = _JOINERS + "'\u2019%=&~"
 
 _GROUPING = "'\u2019\u00a0\u2009\u202f"
 _DIGITS = re.compile(rf"\d+(?:[.,{_GROUPING}]\d+)*")
@@ -71,10 +71,19 @@ def has_word(text: str, word: str, is_strict: bool = True) -> bool:
 
 def _stands_alone(text: str, start: int, end: int, joiners: str) -> bool:
     before, after = text[max(0, start - 9) : start][::-1], text[end : end + 9]
+    if _has_a_leading_sign(text[start], before):
+        return False
     is_after_a_label = before[:1] == ":" and before[1:2].isalpha()  # As in "zip:19122".
     return not _goes_on(text[end - 1], after, joiners) and (
         is_after_a_label or not _goes_on(text[start], before, joiners)
     )
+
+
+def _has_a_leading_sign(first: str, before: str) -> bool:
+    """Whether it only ends a fraction such as ".50", or a path such as "~/tmp" or "../tmp"."""
+    if first.isdigit():
+        return before[:1] == "." and before[1:2] in ("", " ", "$", "€", "£", "-")
+    return first == "/" and before[:1] in (".", "~")
 
 
 def _goes_on(edge: str, outward: str, joiners: str) -> bool:

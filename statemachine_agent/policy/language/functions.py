@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from inspect import Parameter, isawaitable, iscoroutine, iscoroutinefunction, signature
 from types import UnionType
@@ -17,6 +18,8 @@ from statemachine_agent.core.functions.signature import Signature
 
 Wait = Callable[[Awaitable[Any]], Any]
 """Gives the result of an async function to sync code."""
+_log = logging.getLogger("statemachine_agent")
+_MISFIT = "The function %s of a rule gives no verdict, as it cannot take the argument %r: %s"
 
 
 class _Converter:
@@ -27,9 +30,12 @@ class _Converter:
         """Whether the tool returns a string, so that the result 12345 is no number."""
         self.is_required = parameter.default is Parameter.empty
         self._build, self._is_text = shape.build, shape.schema.get("type") == "string"
+        self._is_decimal = '"format": "decimal"' in json.dumps(shape.schema, default=str)
         self._fits = jsonschema_rs.validator_for(shape.schema, offline=True).is_valid
 
     def from_value(self, value: Any) -> Any:
+        if self._is_decimal and type(value) in (int, float) and not self._fits(value):
+            value = str(value)  # JSON writes a `Decimal` as text.
         if not self._fits(value):
             raise ValueError("the value is not of the parameter's type")
         return self._build(value)
@@ -115,7 +121,9 @@ class Predicate:
                     given[name] = converter.from_value(arguments[name])
                 elif converter.is_required:
                     return None
-        except Exception:  # The user's own classes and validators run here.
+        except Exception as error:  # The user's own classes and validators run here.
+            if name not in results:
+                _log.warning(_MISFIT, self._signature.name, name, error)
             return None
         if self._signature.context and context:
             given[self._signature.context] = context()

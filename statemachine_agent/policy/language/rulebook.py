@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property
 from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ from .conditions import (
 from .functions import Predicate, ResultCheck
 from .phase_machine import PhaseMachine
 from .toolbox import IN_DOUBT, Toolbox, parameters
-from .values import as_key
+from .values import as_key, in_format
 
 _PHASE, _THE_RUN = ("phase",), ("run",)
 RESULT = "result"
@@ -146,8 +147,7 @@ class Rulebook:
                     f"has the name of the argument {name!r}; to look at arguments, use where=",
                     stacklevel=1,
                 )
-            needing = (t for r in self.rules if fact in facts_in(*r.conditions) for t in r.tools)
-            every = (*fact.after, *fact.until, *needing) if fact.per and not fact.each else ()
+            every = self._tools_of(fact) if fact.per and not fact.each else ()
             shapes = [self.toolbox.takes_lists(each, fact.per or "") for each in every]
             if {True} in shapes and {False} in shapes:
                 warnings.warn(
@@ -155,6 +155,23 @@ class Rulebook:
                     "and a list is one key; for a fact about each of its items, add each=True",
                     stacklevel=1,
                 )
+
+    def _tools_of(self, fact: Fact) -> tuple[str, ...]:
+        """The tools that set the fact, end it or need it."""
+        needing = (
+            t for rule in self.rules if fact in facts_in(*rule.conditions) for t in rule.tools
+        )
+        return *fact.after, *fact.until, *needing
+
+    @cached_property
+    def _formats_of_keys(self) -> dict[str, list[str]]:
+        return {
+            name: sorted(
+                {f for t in self._tools_of(fact) for f in self.toolbox.formats(t, fact.per)}
+            )
+            for name, fact in self.facts.items()
+            if fact.per
+        }
 
     def _bound(self, given: Condition, tools: tuple[str, ...], facts: dict[str, Fact]) -> Any:
         match given:
@@ -227,6 +244,8 @@ class Rulebook:
         items = value if fact.each and isinstance(value, list) else [value]
         if any(each is None or each is IN_DOUBT for each in items):
             return None
+        if formats := self._formats_of_keys.get(fact.name):
+            items = in_format(items, formats)
         try:
             return list(dict.fromkeys(as_key(fact.key(e) if fact.key else e) for e in items))
         except Exception:

@@ -106,6 +106,11 @@ class Toolbox:
         kinds = (each.get("type") for schema in schemas for each in schema.get("anyOf", [schema]))
         return {kind == "array" for kind in kinds if isinstance(kind, str) and kind != "null"}
 
+    def formats(self, name: str, argument: str) -> list[str]:
+        """The formats, such as "uuid", that schemas give the argument or its items."""
+        schemas = (parameters(tool).get(argument, {}) for tool in self.by_name.get(name, ()))
+        return [each for schema in schemas for each in _formats(schema)]
+
     def arguments(self, call: ToolCall) -> dict[str, Any]:
         """The arguments that the tool gets, as JSON values and with its defaults.
 
@@ -135,6 +140,13 @@ def _as_received(tools: list[Tool[..., Any]], given: dict[str, Any]) -> list[dic
         with suppress(ToolError, TypeError, ValueError, RecursionError):
             received.append({k: as_json_value(v) for k, v in tool.validate(given).items()})
     return received
+
+
+def _formats(schema: object) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from [schema["format"]] if "format" in schema else ()
+        for part in (*schema.get("anyOf", ()), schema.get("items")):
+            yield from _formats(part)
 
 
 def _field_names(schema: object) -> Iterator[str]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _MOMENT = re.compile(r"[0-9-]{10}T[0-9:.]+(Z|[+-][0-9:]{5})")
+_KIND_BY_FORMAT: dict[str, type[UUID | Decimal]] = {"uuid": UUID, "decimal": Decimal}
 
 
 def as_json_value(value: Any) -> Any:
@@ -40,6 +42,19 @@ def _decimal_text(number: Decimal) -> str:
         return str(number)
     text = format(number, "f")
     return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def in_format(value: Any, formats: Iterable[str]) -> Any:
+    """The value as a tool would get it, if that tool's schema gave it one of these formats.
+
+    So a key has one form, although only some of a fact's tools type it, or a result holds it.
+    """
+    if isinstance(value, list):
+        return [in_format(each, formats) for each in value]
+    for kind in (_KIND_BY_FORMAT[each] for each in formats if each in _KIND_BY_FORMAT):
+        with suppress(ValueError, ArithmeticError):
+            return as_json_value(kind(str(value)))
+    return value
 
 
 def as_key(value: Any) -> Hashable:
