@@ -104,6 +104,12 @@ def test_a_digest_sees_a_constant_wherever_its_module_keeps_it(tmp_path, source)
     assert digest_of(source, tmp_path) != digest_of(source.replace("100", "900"), tmp_path)
 
 
+def test_the_order_of_a_table_counts(tmp_path):
+    source = "T = {%s}\ndef rule(n): return next(v for least, v in T.items() if n >= least)"
+    one, other = "100: False, 0: True", "0: True, 100: False"
+    assert digest_of(source % one, tmp_path) != digest_of(source % other, tmp_path)
+
+
 def test_the_same_code_has_the_same_digest_in_another_checkout(tmp_path):
     source = "import pathlib\nROOT = pathlib.Path(__file__).parent\ndef rule(p): return ROOT in p"
     (one := tmp_path / "one").mkdir(), (other := tmp_path / "deep" / "other").mkdir(parents=True)
@@ -122,6 +128,9 @@ def test_a_function_of_os_path_is_known_by_its_name(tmp_path):
     [
         ("import os\ndef rule(n): return n < int(os.environ['MOST'])", "os.environ"),
         ("def rule(n): return n < int(open('most').read())", "open"),
+        ("import pathlib\ndef rule(n): return pathlib.Path('on').read_text()", "what .read_text()"),
+        ("import sqlite3\ndef rule(n): return sqlite3.connect('db')", "what sqlite3.connect()"),
+        ("from configparser import ConfigParser as C\ndef rule(n): return C()", "what C()"),
         (
             "import queue\nQ = queue.SimpleQueue()\ndef rule(n): return n < Q.get()",
             "Q (of the type",

@@ -30,6 +30,20 @@ from .syntax import class_node, closure_of, nodes_of, outside_names, plain_node
 _RECORDED_ELSEWHERE = ("label", "instructions", "models", "tools", "parts", "bounds")
 _CACHES = ("_books", "_newest", "_book_by_moves")
 _READING_THE_WORLD = (open, eval, exec, globals, os.getenv)
+_MODULES_THAT_READ = {
+    "configparser",
+    "dbm",
+    "glob",
+    "http",
+    "shelve",
+    "socket",
+    "sqlite3",
+    "subprocess",
+}
+_METHODS_THAT_READ = {
+    *("read", "read_bytes", "read_text", "open", "urlopen"),
+    *("exists", "is_file", "isfile", "iterdir", "listdir", "glob", "stat"),
+}
 _HAVING_ONLY_VALUES = ("operator", "zoneinfo", "typing", "pydantic.fields")
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}")
 
@@ -46,7 +60,7 @@ class Digests:
         """A sentence for each thing that a function reads, and that no digest can see into."""
         self._made: dict[int, tuple[Any, str]] = {}
 
-    def identity(self, thing: Any) -> str:
+    def identity(self, thing: Any, name: str = "") -> str:
         """A function's name and digest, such as "is_small@3f2a9c0d1e4b".
 
         Raises `ValueError` for a function of the user's that has no source to read.
@@ -54,7 +68,7 @@ class Digests:
         if isinstance(thing, str):
             return thing
         if id(thing) not in self._made:
-            name = _name_in_os_path(thing) or given_name(thing)
+            name = name or _name_in_os_path(thing) or given_name(thing)
             self._made[id(thing)] = thing, name  # In case it refers to its own agent.
             try:
                 described = _Description(self, name).of(thing, name)
@@ -161,8 +175,11 @@ class _Description:
         scope |= _imported_in(nodes, function.__globals__.get("__package__"))
         settings = [function.__defaults__, function.__kwdefaults__]
         settings.append({k: v for k, v in vars(function).items() if not k.startswith("__")})
-        code = list(map(plain_node, nodes))
-        return code, self._each(_read_in(nodes, scope)), self.of(settings, name), wrapped
+        code, read = list(map(plain_node, nodes)), _read_in(nodes, scope)
+        described = code, self._each(read), self.of(settings, name), wrapped
+        for call in _calls_that_read(nodes, read):
+            self._unseen("", f"what {call} gives")
+        return described
 
     def _class(self, kind: type) -> object:
         module = sys.modules.get(kind.__module__)
@@ -205,8 +222,8 @@ class _Description:
         if value is os.environ or isinstance(value, Tool):
             return self._unseen(getattr(value, "name", "environ"), name)
         if isinstance(value, Mapping):
-            pairs = sorted(value.items(), key=lambda pair: str(pair[0]))
-            items = sorted((self.of(k, name), self.of(v, f"{name}[{k!r}]")) for k, v in pairs)
+            # The order counts, since code may take the first entry that matches.
+            items = [(self.of(k, name), self.of(v, f"{name}[{k!r}]")) for k, v in value.items()]
         elif isinstance(value, Set):
             items = sorted((self.of(each, name), "") for each in value)
         elif isinstance(value, Sequence | deque) and not isinstance(value, str):
@@ -287,6 +304,17 @@ def _imported_in(nodes: Sequence[ast.AST], package: str | None) -> dict[str, Any
                     e.asname or e.name: getattr(module, e.name, None) for e in statement.names
                 }
     return imported
+
+
+def _calls_that_read(nodes: Sequence[ast.AST], read: Mapping[str, Any]) -> Iterator[str]:
+    """The calls in this code that look like reading a file, a database or the network."""
+    for name, value in read.items():
+        package = str(getattr(value, "__module__", "")).lstrip("_").partition(".")[0]
+        if package in _MODULES_THAT_READ and callable(value):
+            yield f"{name}()"
+    for call in (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call)):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _METHODS_THAT_READ:
+            yield f".{call.func.attr}()"
 
 
 def _read_in(nodes: Sequence[ast.AST], scope: Mapping[str, Any]) -> dict[str, Any]:

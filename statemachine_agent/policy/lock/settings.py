@@ -65,7 +65,7 @@ def _add_tool(powers: Powers, tool: Tool[..., Any], digests: Digests) -> None:
     if isinstance(owner, Shell):
         options |= {"sandbox": owner.sandbox, "network": owner.network}
         options["read_only"] = sorted(map(digests.path, owner.read_only))
-        options["env"] = owner.env and digests.identity(dict(owner.env))
+        options["env"] = owner.env and digests.identity(dict(sorted(owner.env.items())))
         powers.limits[f"seconds of {tool.name}"] = owner.timeout
     if isinstance(server := getattr(function, "server", None), MCPServer):
         options["server"] = digests.identity(_address_of(server))
@@ -113,9 +113,7 @@ def _add_stack(powers: Powers, agent: Agent, digests: Digests) -> None:
                 or vars(each).get("wrap_model")
             )
             name = getattr(hook, "__name__", type(each).__name__)
-            powers.exact[f"middleware {passed}"] = (
-                f"{name}@{digests.identity(each).rpartition('@')[2]}"
-            )
+            powers.exact[f"middleware {passed}"] = digests.identity(each, name)
         elif (name := type(each).__name__) not in _NEEDING_NO_LINE:
             place = f", inside {passed} of your middleware" if users else ""
             for what, most in _limits_of(each, agent, digests):
