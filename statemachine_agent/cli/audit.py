@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -19,6 +19,9 @@ from .exits import Exit, Failure, failing_with
 from .loading import load_deps, load_named
 from .logs import Transcript, in_file, in_store
 from .terminal import progress, say
+
+if TYPE_CHECKING:
+    from statemachine_agent.policy.auditing.findings import Audited
 
 _NOTHING_JUDGED = (
     "warning: no rule applied to any call, so this audit shows nothing. Check that the log has "
@@ -58,7 +61,7 @@ def audit(
         check_auditable(policy)
 
     by_rule: dict[str, list[dict[str, Any]]] = {}
-    unread, read, calls, judged = [], 0, 0, 0
+    unread, every = [], []
     for each in progress(_transcripts(files or [], store), "transcripts"):
         try:
             audited = audit_from(each.start, policy, each.read(), has_failed, given)
@@ -66,7 +69,7 @@ def audit(
             unread.append({"where": each.where, "error": str(error)})
             say(f"{one_line(each.where)}: {one_line(str(error), 600)}", "red")
             continue
-        read, calls, judged = read + 1, calls + audited.calls, judged + audited.judged
+        every.append(audited)
         for found in audited.findings:
             entry = {
                 "where": each.where,
@@ -75,15 +78,28 @@ def audit(
                 "asks": found.asks,
             }
             by_rule.setdefault(str(found.rule), []).append(entry)
+    read, calls, judged = len(every), sum(e.calls for e in every), sum(e.judged for e in every)
     if as_json:
         counts = {"transcripts": read, "calls": calls, "judged": judged}
         say(json.dumps({**counts, "findings": _as_json(by_rule), "unread": unread}), stderr=False)
     else:
         say("\n".join(_lines(by_rule, read, len(unread))), stderr=False)
         say(f"{counted(calls, 'call')} read; {judged:,} judged by a rule")
-    if read and not judged:
-        say(_NOTHING_JUDGED, "yellow")
+    for warning in _warnings(every):
+        say(warning, "yellow")
     return Exit.FAILED if by_rule or unread else Exit.DONE
+
+
+def _warnings(every: list[Audited]) -> Iterator[str]:
+    """What an audit without findings does not show."""
+    if in_doubt := sum(each.in_doubt for each in every):
+        calls = counted(in_doubt, "call")
+        yield f"warning: the rules would have stopped {calls} of unknown outcome"
+    if every and not any(each.judged for each in every):
+        yield _NOTHING_JUDGED
+    elif every and (uncalled := set.intersection(*(each.uncalled for each in every))):
+        names = one_line(", ".join(sorted(uncalled)), 600)
+        yield f"note: these tools have rules, and no transcript calls them: {names}"
 
 
 def _transcripts(files: list[Path], store: str | None) -> Iterator[Transcript]:

@@ -28,6 +28,7 @@ model = saying(call("send", to="a"), call("find_user", name="a"), call("send", t
 agent = Agent(model, [find_user, send], middleware=[MaxTurns(5), policy])
 looser = agent.replace(middleware=[MaxTurns(5)])
 only_facts = Policy(Require(send, Fact("verified", find_user)))
+with_a_typo = Policy(*only_facts.rules, Require("refnd", APPROVED))
 """
 WITH_A_DATABASE = """
 import sqlite3
@@ -124,6 +125,13 @@ def test_audit_counts_what_it_judged_and_warns_if_that_is_nothing(cli):
     Path("text").write_text(json.dumps(in_text))
     _, out, err = cli(*AUDIT, "text", "--json")
     assert (json.loads(out)["judged"], "no rule applied to any call" in err) == (0, True)
+
+
+def test_audit_warns_of_a_call_without_a_result_and_names_a_rule_that_met_no_call(cli):
+    Path("log").write_text(json.dumps([GOOD, [each for each in BAD if each["role"] != "tool"]]))
+    code, _, err = cli("audit", "--agent", "app:with_a_typo", "log")
+    assert (code, "would have stopped 1 call of unknown outcome" in err) == (0, True)
+    assert "no transcript calls them: refnd" in err
 
 
 def test_audit_groups_by_rule_and_failed_marks_results(cli):

@@ -303,6 +303,10 @@ class World(ExitStack):
                 self.broken.add(rule)
 
     def _observe(self, event):
+        if isinstance(event, ToolCallEnded) and event.result.is_error:
+            self.tally["calls cut short"] += (
+                "unknown" in event.result.content or "time" in event.result.content
+            )
         if isinstance(event, Refused):
             self.tally["refusals"] += 1
             if self.is_plain and not self._has_cause(event):
@@ -318,6 +322,8 @@ class World(ExitStack):
 
     def _has_cause(self, refusal):
         call, below = refusal.call, self.below.get(refusal.run.id) or Oracle(self.facts)
+        if "timed out, and is still running" in refusal.reason:  # A thread may end a moment late.
+            return bool(self.tally["calls cut short"])
         if refusal.rule.startswith("phase "):
             return not self.oracle.offers(call.name)
         entry = Entry("done") if call.name == "done" else self._entry(call, refusal.run)
@@ -355,6 +361,7 @@ class World(ExitStack):
         try:
             return await self.agent.arun(run, on_event=self._observe)
         except asyncio.CancelledError as crash:
+            self.tally["calls cut short"] += 1
             return last_run(crash)
 
     def _decided(self, run):

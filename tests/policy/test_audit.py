@@ -113,6 +113,7 @@ def test_a_context_sees_only_what_came_before():
         {"type": "function_call", "name": "refund", "arguments": "{}"},
         {"role": "assistant", "function_call": {"name": "refund"}},
         {"role": "assistant", "content": [{"type": "tool-call", "toolName": "refund"}]},
+        {"role": "assistant", "content": "", "toolInvocations": [{"toolName": "refund"}]},
         {"role": "model", "parts": []},
         "text",
     ],

@@ -18,7 +18,10 @@ TRIES, AGENTS_TO_REPRODUCE = 300, 200
 async def faults(seed, tally, reproduce=False):
     """What is wrong with the runs of one random agent, in words."""
     with World(seed) as world:
-        found = await _faults(world, tally, reproduce and world.is_plain)
+        try:
+            found = await _faults(world, tally, reproduce and world.is_plain)
+        except Exception as error:  # The long run goes on, so that it reports every fault.
+            found = [f"a run raised {error!r}"]
     return [f"seed {seed}: {each}" for each in dict.fromkeys(found)]
 
 

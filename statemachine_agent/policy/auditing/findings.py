@@ -54,6 +54,10 @@ class Audited(NamedTuple):
     """How many calls were read."""
     judged: int
     """How many successful calls and answers a rule or the phases applied to."""
+    in_doubt: int
+    """How many calls would be findings if they had succeeded, which the transcript leaves open."""
+    uncalled: set[str]
+    """The tools that have a rule, and that no call names."""
 
 
 def audit_from(
@@ -84,6 +88,10 @@ def audit_from(
         [each.finding for each in succeeded if each.finding],
         calls=sum(each.end.call.name != DONE for each in new),
         judged=sum(is_judged(each.end.call.name) for each in succeeded),
+        in_doubt=sum(each.end.status == "unknown" and bool(each.finding) for each in new),
+        uncalled={name for b in books for name in b.rules_on}
+        - {e.end.call.name for e in new}
+        - {DONE},
     )
 
 

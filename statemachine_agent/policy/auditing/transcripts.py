@@ -112,6 +112,9 @@ def _read(given: Any) -> Iterator[Message]:
         elif "tool" in kind or "function" in kind:
             raise ValueError(f"it has a block of the unknown type {kind!r}")
     if role == "assistant":
+        for name in () if calls else fields:
+            if "tool" in name.lower() and isinstance(fields[name], list | dict) and fields[name]:
+                raise ValueError(f"it has the unknown field {name!r}, which may hold calls")
         yield Message("assistant", _text(blocks), calls)
     elif calls:
         raise ValueError("it is a user's, and has a call")

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from statemachine_agent import Agent, Run
 from statemachine_agent.core.judging import STILL_RUNNING
+from statemachine_agent.core.values.history import CallEvent
+from statemachine_agent.policy import Finding
 from statemachine_agent.policy.auditing.rejudging import (
     Rejudged,
     Rejudging,
@@ -38,8 +40,7 @@ def _difference(judged: Rejudged) -> str | None:
         return None
     if refused_by:
         # Where nobody could be asked, a rule that asks has refused.
-        told = end.result.content if end.result else ""
-        if end.status != "not_run" or (finding and (not finding.asks or finding.reason in told)):
+        if end.status != "not_run" or (finding and (not finding.asks or _was_told(end, finding))):
             return None
         now = "would wait for approval" if finding else "would run"
         return f"{name} {now}, and in the saved run it was refused by {refused_by}"
@@ -52,6 +53,14 @@ def _difference(judged: Rejudged) -> str | None:
     if not (asked_by or was_approved(end)):
         return f"{name} waits for approval under {finding.rule}, and in the saved run it did not"
     return None
+
+
+def _was_told(end: CallEvent, finding: Finding) -> bool:
+    """Whether the saved refusal gave this reason. Of a cut one, only its rule can be compared."""
+    told = end.result.content if end.result else ""
+    if "characters were cut]" in told:
+        return repr(finding.rule) == end.judged.refused_by
+    return finding.reason in told
 
 
 def _is_a_rule_out_of_sight(judged: Rejudged, rule: str) -> bool:
