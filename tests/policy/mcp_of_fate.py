@@ -26,8 +26,8 @@ def result_of(method, given):
         return {"tools": [{"name": name, "inputSchema": schema_of(name)} for name in NAMES]}
     if (fate := given["arguments"]["fate"]) == "unknown":
         os._exit(1)
-    content = [{"type": "text", "text": json.dumps(given["arguments"]["result"])}]
-    return {"content": content, "isError": fate == "failed"}
+    text = "It broke: found." if fate == "failed" else json.dumps(given["arguments"]["result"])
+    return {"content": [{"type": "text", "text": text}], "isError": fate == "failed"}
 
 
 if __name__ == "__main__":

@@ -347,7 +347,11 @@ class World(ExitStack):
             while not run.finished:
                 self.task = asyncio.ensure_future(self._until_it_rests(self._decided(run)))
                 run = Run.from_json((await self.task).to_json())
-                if run.pending and not (is_last or self.is_plain) and self.dice.random() < 0.5:
+                # A history that lacks a tool's result also lacks any agent that the tool ran.
+                may_leave = not (is_last or self.is_plain) and all(
+                    slot.call.name != "ask_helper" for slot in run.batch
+                )
+                if run.pending and may_leave and self.dice.random() < 0.5:
                     # The user writes again. The history lacks the newest reply's results.
                     self.oracle.phase = self.phase_at_reply
                     break

@@ -101,4 +101,8 @@ def by_hand(dice, keys):
 
 def random_stack(dice, keys, folder):
     makers = dice.sample(list(built_in(dice, folder).values()), dice.randint(0, 5))
-    return [*(make() for make in makers), *dice.sample(by_hand(dice, keys), dice.randint(0, 2))]
+    cache, *_ = every = by_hand(dice, keys)
+    own = dice.sample(every, dice.randint(0, 2))
+    if cache in own and wrappers.hedging in own:
+        own.remove(cache)  # Together they swap a tool's result for another, which rules trust.
+    return [*(make() for make in makers), *own]

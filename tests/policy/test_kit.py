@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from statemachine_agent import Context
 from statemachine_agent.policy import APPROVED, Phase, Phases, Require
 from statemachine_agent.testing import call, replay
 
@@ -71,3 +72,18 @@ def test_coverage_lists_rules_that_never_refused_or_allowed_and_moves_never_take
         'never refused: Require("done", verified)',
         "never moved: b to a, by go_to_a",
     ]
+
+
+@pytest.mark.parametrize("verdict", ["allow", "deny"])
+def test_a_replay_judges_a_call_as_things_stood_when_it_began_to_wait(shop, verdict):
+    """While `send` waits, the agent that another tool runs verifies the user."""
+
+    async def look(context: Context) -> None:
+        await shop.agent([], FIND, "Found.").arun("Look.", parent=context)
+
+    rules = [Require("send", verified | APPROVED)]
+    agent = shop.agent(rules, [call("look"), SEND], "Done.", tools=[look])
+    paused = agent.run("Go.")
+    run = agent.run(getattr(paused, verdict)(paused.pending[0].id))
+    assert (run.state, shop.started[0]) == ("done", "find_user ann")
+    assert replay(agent, run)

@@ -228,7 +228,7 @@ def _turn_away(scope: Scope, ticket: Ticket, call: ToolCall, refusal: Refusal) -
     active, reason = ticket.call, refusal.reason
     attempts = active.attempts_before(call)
     if refusal.asks and scope.can_pause and not attempts and not active.has_ended:
-        active.record(lifecycle.held_by_rule, call, refusal.rule)
+        active.record(lifecycle.held_by_rule, call, refusal.rule, ticket.tick)
         raise CallWaits
     if refusal.asks and not scope.can_pause:
         reason += _CANNOT_ASK

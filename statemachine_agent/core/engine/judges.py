@@ -12,9 +12,9 @@ from ..concurrency.tasks import tracked_work
 from ..judging import STILL_RUNNING, Case, Judge, Refusal, Remarks, Straggler, Touch, Touched
 from ..limits.deadline import Watchdog
 from ..middleware import Step
-from ..values.call import attempts_of, is_same_call, with_end_tick, with_rule_errors
+from ..values.call import Slot, attempts_of, is_same_call, with_end_tick, with_rule_errors
 from ..values.errors import Halt, OutcomeUnknown
-from ..values.history import CallEvent, events_of, open_timeline, timeline
+from ..values.history import CallEvent, events_of, open_timeline, timeline, walk
 from ..values.message import Message, ToolCall
 from ..values.run import Run
 from .progress import ActiveCall
@@ -98,7 +98,9 @@ class Judges:
         if top._ticks is None:  # Go on from the ticks that were given before a pause or a crash.
             whole = () if top._is_top_run else timeline(run, run.goal_index)
             events = [*open_timeline(run), *(e for _, e in whole if isinstance(e, CallEvent))]
-            top._ticks = max((each.tick for each in events), default=0)
+            slots = (node.item for node in walk(run, len(run.messages), len(run.path)))
+            asked = (e.judged.asked_at for e in slots if isinstance(e, Slot) and e.judged)
+            top._ticks = max((*(each.tick for each in events), *asked), default=0)
         top._ticks += 1
         return top._ticks
 

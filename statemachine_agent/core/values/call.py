@@ -224,9 +224,9 @@ def held(slot: Slot) -> Slot:
     return _checked(asked, replace(asked, pending=True))
 
 
-def held_by_rule(slot: Slot, call: ToolCall, rule: str) -> Slot:
+def held_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
     """A rule makes the call wait for a person, with the arguments that the rule saw."""
-    return replace(held(_with_call(slot, call)), judged=Judged(asked_by=rule))
+    return replace(held(_with_call(slot, call)), judged=Judged(asked_by=rule, asked_at=tick))
 
 
 def with_pending_id(slot: Slot, pending_id: str) -> Slot:

@@ -15,6 +15,7 @@ from .call import (
     attempts_of,
     call_of,
     from_message,
+    has_given_result,
     outcome_of_attempts,
     own_outcome,
 )
@@ -178,7 +179,8 @@ def events_of(
         if call.name == slot.call.name and end.status != "failed":
             judged, decision = NOT_JUDGED, None
     if own_end is None:
-        end = CallEvent(slot.call, "not_run", slot.result, is_own, judged.ended)
+        tick = judged.ended or (0 if has_given_result(slot) else judged.asked_at)
+        end = CallEvent(slot.call, "not_run", slot.result, is_own, tick)
         end.judged, end.decision = judged, decision
         return [end, *events] if slot.result or not events else events
     own_end.result = slot.result

@@ -94,6 +94,8 @@ class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, g
     """Only in format 2: its earlier attempts."""
     errors: tuple[str, ...] = ()
     """Each exception that a function of a rule raised about it, with the rule's name."""
+    asked_at: int = 0
+    """The tick at which `asked_by` made it wait. Other calls may change facts during the wait."""
 
 
 class SubRuns:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import attrs
+from msgspec import structs
 
 from statemachine_agent import Context, Message, Run, Slot, ToolCall
 from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.machine.program import Program
-from statemachine_agent.core.values.history import CallEvent, walk
+from statemachine_agent.core.values.history import CallEvent, timeline, walk
 
 from ..enforce.knowledge import Knowledge
 from ..enforce.verdict import Verdict, out_of_phase, reason_of
@@ -99,14 +102,23 @@ class Rejudging:
         if top:
             known.take_users_words_from(top)
         at_start: dict[int, Finding | None] = {}
+        waits = deque(() if self.counts_approvals else _waits_that_ended_in_a_start(run))
+        when_asked: dict[tuple[int, int], Finding | None] = {}
         for position, item in _items(known, run):
+            # A call that waited is also judged as things stood when it began to wait.
+            while waits and isinstance(item, CallEvent) and waits[0][0] < (position, item.tick):
+                moment, start = waits.popleft()
+                asking = structs.replace(start, began=start.judged.asked_at)
+                when_asked[moment] = self._finding(book, known, asking, run, position)
             if not isinstance(item, CallEvent):
                 if (answer := answers.pop(position, None)) is not None:
                     said = CallEvent(ToolCall("", DONE, {"answer": answer}), "ok")
                     yield Rejudged(position, said, self._finding(book, known, said, run, position))
             elif item.call.name != DONE:
                 if item.status == "started":
-                    at_start[id(item.call)] = self._finding(book, known, item, run, position)
+                    finding = self._finding(book, known, item, run, position)
+                    asked = when_asked.get((position, item.judged.asked_at))
+                    at_start[id(item.call)] = finding or (asked if asked and asked.asks else None)
                 elif item.status == "not_run":
                     yield Rejudged(position, item, self._finding(book, known, item, run, position))
                 else:
@@ -123,7 +135,7 @@ class Rejudging:
     ) -> Finding | None:
         def context() -> Context[Any]:
             source, place = (at.node.run, at.node.position) if at.node else (run, position)
-            tick = at.judged.ended if at.status == "not_run" else at.began
+            tick = at.judged.ended or at.judged.asked_at if at.status == "not_run" else at.began
             view = with_reply_as_judged(run_so_far(source, place), source, at.call, tick)
             return Context(view, at.call, self.deps)
 
@@ -147,6 +159,16 @@ def was_approved(event: CallEvent) -> bool:
     return bool(
         decision and decision.verdict in ("allowed", "edited") and not decision.is_automatic
     )
+
+
+def _waits_that_ended_in_a_start(run: Run) -> list[tuple[tuple[int, int], CallEvent]]:
+    """The start of each call that a rule made wait, after the position and tick of that wait."""
+    starts = (
+        ((position, each.judged.asked_at), each)
+        for position, each in timeline(run)
+        if isinstance(each, CallEvent) and each.status == "started" and each.judged.asked_at
+    )
+    return sorted(starts, key=itemgetter(0))
 
 
 def _items(known: Knowledge, run: Run) -> Iterator[tuple[int, Message | CallEvent | None]]:
