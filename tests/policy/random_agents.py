@@ -292,6 +292,7 @@ class World(ExitStack):
             for each in oracles:
                 each.end(entry, status, result, self.keys.meant_by(result and result["key"]))
             self.endings[call.arguments["ticket"]] = status, call.arguments
+            self.outcomes[repr(call.arguments)] = status
             if status != "failed" and entry.is_approved and call.arguments in allowed:
                 allowed.remove(call.arguments)
             if oracles[0].phase != phase and not helper:
@@ -314,10 +315,13 @@ class World(ExitStack):
         if isinstance(event, Transitioned) and event.source == "call_model" and not event.depth:
             self.phase_at_reply = self.oracle.phase
         if isinstance(event, ToolCallEnded) and not event.depth and not event.result.is_error:
-            name, ticket = event.call.name, event.call.arguments.get("ticket")
+            # Of attempts with different arguments, the one whose result is given counts.
+            calls = (slot.call for slot in event.run.batch if slot.call.id == event.call.id)
+            given = next(calls, event.call)
+            name, outcome = given.name, self.outcomes.get(repr(given.arguments))
             if name.startswith("go_to_") and not self.oracle.offers(name):
                 self.broken.add("phases")
-            if name.startswith("go_to_") or self.endings.get(ticket, [None])[0] == "ok":
+            if name.startswith("go_to_") or outcome == "ok":
                 self.oracle.move(name)
 
     def _has_cause(self, refusal):
@@ -340,7 +344,7 @@ class World(ExitStack):
         """A conversation of one or two runs, saved and loaded at each pause and each crash."""
         self.oracle, self.below, self.allowed = Oracle(self.facts, self.phases), {}, []
         self.made, self.endings, self.tally = defaultdict(set), {}, Counter()
-        self.results = {}
+        self.results, self.outcomes = {}, {}
         self.script, self.broken, self.crashes, runs = script, set(), crashes, []
         for is_last in [True] if script else self.dice.choice([[True], [True], [False, True]]):
             run = self.agent.start("I said so.", runs[-1].messages if runs else ())

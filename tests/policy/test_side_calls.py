@@ -7,7 +7,7 @@ import pytest
 
 from statemachine_agent import Agent, ToolCall, ToolError
 from statemachine_agent.middleware import Approval, MaxTurns, Timeout, ToolCallLimit
-from statemachine_agent.policy import APPROVED, Fact, From, Policy, Require, audit
+from statemachine_agent.policy import APPROVED, Fact, From, Phase, Phases, Policy, Require, audit
 from statemachine_agent.testing import call, replay
 
 from ..trees import saying, task
@@ -129,3 +129,18 @@ def test_a_sub_agent_that_halts_after_a_call_of_unknown_outcome_is_unknown_too()
     clerk = Agent(saying(call("pay"), call("pay")), [pay], middleware=[MaxTurns(1)])
     run = Agent(saying(task("clerk")), [clerk.as_tool("clerk", "Pays.")]).run("Go.")
     assert [each.status for each in run.calls()] == ["unknown", "unknown"]
+
+
+def test_a_side_call_after_a_move_is_judged_in_the_phase_that_its_call_began_in():
+    @around_tool
+    async def noting_after_write(step, call, call_next):
+        result = await call_next(step, call)
+        await call_next(step, ToolCall("side", "note", {}))
+        return result
+
+    phases = Phases(Phase("draft", [note], on={write: "post"}), Phase("post", [send]))
+    stack = [MaxTurns(3), noting_after_write, phases]
+    agent = Agent(saying(call("write")), [note, write, send], middleware=stack)
+    run = agent.run("Go.")
+    assert ([each.status for each in run.calls()], phases.current(run)) == (["ok", "ok"], "post")
+    assert (audit(agent, run), bool(replay(agent, run))) == ([], True)

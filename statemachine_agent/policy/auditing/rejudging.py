@@ -102,6 +102,7 @@ class Rejudging:
         if top:
             known.take_users_words_from(top)
         at_start: dict[int, Finding | None] = {}
+        first_phases: dict[object, tuple[str, dict[str, int]]] = {}
         waits = deque(() if self.counts_approvals else _waits_that_ended_in_a_start(run))
         when_asked: dict[tuple[int, int], Finding | None] = {}
         for position, item in _items(known, run):
@@ -116,7 +117,8 @@ class Rejudging:
                     yield Rejudged(position, said, self._finding(book, known, said, run, position))
             elif item.call.name != DONE:
                 if item.status == "started":
-                    finding = self._finding(book, known, item, run, position)
+                    then = _in_the_calls_first_phase(book, known, item, first_phases)
+                    finding = self._finding(book, then, item, run, position)
                     asked = when_asked.get((position, item.judged.asked_at))
                     at_start[id(item.call)] = finding or (asked if asked and asked.asks else None)
                 elif item.status == "not_run":
@@ -159,6 +161,20 @@ def was_approved(event: CallEvent) -> bool:
     return bool(
         decision and decision.verdict in ("allowed", "edited") and not decision.is_automatic
     )
+
+
+def _in_the_calls_first_phase(
+    book: Rulebook,
+    known: Knowledge,
+    start: CallEvent,
+    first_phases: dict[object, tuple[str, dict[str, int]]],
+) -> Knowledge:
+    """A live run moves only once a call has its result, so all its attempts are in one phase."""
+    then = Knowledge(book, known)
+    if start.is_own and start.node and start.node.asked:
+        call = start.node.position, start.node.asked.id
+        then.phase, then.entries = first_phases.setdefault(call, (known.phase, known.entries))
+    return then
 
 
 def _waits_that_ended_in_a_start(run: Run) -> list[tuple[tuple[int, int], CallEvent]]:
