@@ -178,13 +178,12 @@ def _in_the_calls_first_phase(
 
 
 def _waits_that_ended_in_a_start(run: Run) -> list[tuple[tuple[int, int], CallEvent]]:
-    """The start of each call that a rule made wait, after the position and tick of that wait."""
-    starts = (
-        ((position, each.judged.asked_at), each)
-        for position, each in timeline(run)
-        if isinstance(each, CallEvent) and each.status == "started" and each.judged.asked_at
-    )
-    return sorted(starts, key=itemgetter(0))
+    """For each call that a rule made wait: the position and tick of that, and its first start."""
+    starts: dict[tuple[int, int], CallEvent] = {}
+    for position, each in timeline(run):
+        if isinstance(each, CallEvent) and each.status == "started" and each.judged.asked_at:
+            starts.setdefault((position, each.judged.asked_at), each)
+    return sorted(starts.items(), key=itemgetter(0))
 
 
 def _items(known: Knowledge, run: Run) -> Iterator[tuple[int, Message | CallEvent | None]]:
