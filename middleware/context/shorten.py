@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
+CUT_NOTE = re.compile(r"\n\[[\d,]+ of [\d,]+ characters were cut\]\n")
+"""Finds the note that `shorten` puts in place of what it cuts."""
+
 
 def shorten(text: str, most: int) -> str:
     """Cut `text` to `most` characters: its head, a note of how much was cut, and its tail."""

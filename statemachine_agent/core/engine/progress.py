@@ -210,8 +210,10 @@ class ActiveCall:
         for call, text in reversed([*self.outputs, *to_asked_tool]):
             if text == result.content:
                 return call
-        if to_asked_tool or self.last_passed:
-            return to_asked_tool[-1][0] if to_asked_tool else self.last_passed or self.asked
+        if to_asked_tool:
+            return to_asked_tool[-1][0]
+        if self.last_passed:
+            return self.last_passed
         # The call was sent to another tool under its own id; or else a middleware has answered it.
         redirected = [call for call, _ in self.outputs if call.id == self.asked.id]
         return redirected[-1] if redirected else self.asked

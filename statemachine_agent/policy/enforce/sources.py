@@ -9,10 +9,11 @@ from collections.abc import Container, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from statemachine_agent.middleware.context.shorten import CUT_NOTE
+
 from ..language.functions import decoded
 from .words import as_number, has_word, numbers_in, pieces_of
 
-_CUT = re.compile(r"\n\[[\d,]+ of [\d,]+ characters were cut\]\n")
 _PART_OF_A_WORD = re.compile(r"[\w.,@+/:%'-]*")
 
 
@@ -65,7 +66,7 @@ def _is_echo(word: str, given: str) -> bool:
 
 def _without_broken_words(text: str) -> str:
     """A cut result without the note on the cut, and without the two words that it went through."""
-    head, *rest = _CUT.split(text)
+    head, *rest = CUT_NOTE.split(text)
     head = _PART_OF_A_WORD.sub("", head[::-1], count=1)[::-1]
     return f"{head}\n{_PART_OF_A_WORD.sub('', rest[-1], count=1)}" if rest else ""
 

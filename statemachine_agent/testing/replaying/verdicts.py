@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from statemachine_agent import Agent, Run
 from statemachine_agent.core.judging import STILL_RUNNING
 from statemachine_agent.core.values.history import CallEvent
+from statemachine_agent.middleware.context.shorten import CUT_NOTE
 from statemachine_agent.policy import Finding
 from statemachine_agent.policy.auditing.rejudging import (
     Rejudged,
@@ -58,7 +59,7 @@ def _difference(judged: Rejudged) -> str | None:
 def _was_told(end: CallEvent, finding: Finding) -> bool:
     """Whether the saved refusal gave this reason. Of a cut one, only its rule can be compared."""
     told = end.result.content if end.result else ""
-    if "characters were cut]" in told:
+    if CUT_NOTE.search(told):
         return repr(finding.rule) == end.judged.refused_by
     return finding.reason in told
 
