@@ -14,6 +14,7 @@ from statemachine_agent.core.printable import one_line, printable
 from statemachine_agent.core.values.call import attempts_of, call_of
 from statemachine_agent.core.values.history import walk
 from statemachine_agent.core.values.pending import with_pending_ids
+from statemachine_agent.core.values.story import decisions_up_to
 from statemachine_agent.phrases import (
     call_in_full,
     counted,
@@ -156,7 +157,7 @@ def _open_call(slot: Slot, asked: ToolCall) -> str:
 
 
 def _marks(slot: Slot, status: str) -> Iterator[str]:
-    if decision := slot.decision:
+    for decision in decisions_up_to(slot.decision):
         when = datetime.fromtimestamp(decision.at, UTC).strftime("%Y-%m-%d %H:%M UTC")
         yield f"{decision_in_words(decision)}, {'a function' if decision.is_automatic else when}"
     if (judged := slot.judged) and (judged.refused_by or judged.asked_by):

@@ -1,112 +1,147 @@
-"""A web service of many processes, with a saved conversation and a quota for each customer.
+"""A support chat of many processes. Its customers confirm each refund, and staff the large ones.
 
     pip install gunicorn sse-starlette uvicorn
     export STATEMACHINE_AGENT_STORE=postgresql://127.0.0.1/agents   # or a SQLite file
     gunicorn --preload --workers 4 --worker-class uvicorn.workers.UvicornWorker examples.service:app
 
-    curl --data "Refund order 7." http://127.0.0.1:8000/customers/ann
-    curl --no-buffer --data "What is 6 * 7?" http://127.0.0.1:8000/ask
-
-The first is a message in Ann's conversation. The second streams a run of its own, which stops when
-its client leaves. The service needs ANTHROPIC_API_KEY. It has no login, so anybody can be Ann.
+Open http://127.0.0.1:8000/customers/ann to chat as Ann, and /staff to decide on refunds. Each
+customer has a saved conversation and a quota. The service needs ANTHROPIC_API_KEY. It has no login,
+so anybody can be Ann or staff: put your own in front of both.
 """
 
+import asyncio
 import json
 import os
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from pathlib import Path
 
 from sse_starlette import EventSourceResponse
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from statemachine_agent import (
     Agent,
     Context,
     Event,
-    Run,
     RunEnded,
     TextDelta,
     TextDiscarded,
-    ToolCallEnded,
+    ToolProgress,
 )
 from statemachine_agent.middleware import MaxTurns, Retry, Timeout, TokenBudget
+from statemachine_agent.policy import Approved, Confirmed, Policy, Require
 from statemachine_agent.stores import Conversation, Quota, RunBusy, Save, StoreError
-from statemachine_agent.tools import calculator
 
 
-def refund(context: Context[str], order: str) -> str:
+def refund(context: Context[str], order: str, euros: int) -> str:
     """Refund one of the customer's orders."""
+    context.progress("Asking the bank...")
     with open("refunds.txt", "a") as payments:  # This stands for a payment provider.
         payments.write(json.dumps([context.deps, order]) + "\n")
     return f"Order {order} is refunded."
+
+
+def describe(order: str, euros: int) -> str:
+    return f"Shall I pay back {euros} euros for order {order}?"
+
+
+def is_small(euros: int) -> bool:
+    return euros <= 100
 
 
 # All of this is built once, before the fork. Each worker then opens connections of its own.
 save = Save(os.environ.get("STATEMACHINE_AGENT_STORE", "runs.db"))
 daily_tokens = int(os.environ.get("DAILY_TOKENS", "200000"))
 quota = Quota(save.store, tokens=daily_tokens, per="day", key=lambda step: step.deps)
-limits = [Timeout(120), MaxTurns(10), TokenBudget(50_000), Retry()]
-agent = Agent("anthropic:claude-sonnet-5-6", [calculator], middleware=limits)
-support = agent.replace(tools=[calculator, refund], middleware=[*limits, quota, save])
+policy = Policy(Require(refund, Confirmed(describe), Approved("finance") | is_small))
+stack = [Timeout(120), MaxTurns(10), TokenBudget(50_000), Retry(), policy, quota, save]
+agent = Agent("anthropic:claude-sonnet-5-6", [refund], middleware=stack)
+running: set[asyncio.Task[object]] = set()
 
 
 async def talk(request: Request) -> Response:
-    customer = request.path_params["customer"]
-    try:
-        conversation = Conversation(save.store, customer)
-        run = await conversation.arun(support, (await request.body()).decode(), deps=customer)
-    except ValueError as error:
-        return PlainTextResponse(str(error), 400)
-    except RunBusy:
-        return PlainTextResponse("Your last message is still being answered.", 409)
-    except StoreError:
+    """Stream the reply to a message. The run goes on if its client leaves, as on a reload."""
+    customer, sent = request.path_params["customer"], await request.json()
+    events: asyncio.Queue[Event | None] = asyncio.Queue()
+    work = Conversation(save.store, customer).arun(
+        agent,
+        sent.get("text", ""),
+        if_paused="withdraw",
+        answering=sent.get("answering", []),
+        deps=customer,
+        on_event=events.put_nowait,
+    )
+    running.add(task := asyncio.create_task(work))
+    task.add_done_callback(running.discard)
+    task.add_done_callback(lambda _: events.put_nowait(None))
+    if (first := await events.get()) is None:
+        task.result()  # It has failed before its first step, and this raises the error.
+
+    async def stream(event: Event | None) -> AsyncIterator[str]:
+        while event:
+            if isinstance(event, TextDelta | TextDiscarded | ToolProgress | RunEnded):
+                yield json.dumps(event.to_dict())
+            event = await events.get()
+        task.result()
+
+    return EventSourceResponse(stream(first))
+
+
+def dialogue(request: Request) -> Response:
+    """All that the customer's page shows. It is read from the store, so a reload loses nothing."""
+    run = Conversation(save.store, request.path_params["customer"]).last_run()
+    messages, questions = (run.dialogue(), run.questions) if run else ([], [])
+    shown = {
+        "messages": [{"role": each.role, "text": each.content} for each in messages],
+        "asked": [each.id for each in questions if each.role == "user"],
+        "is_under_way": bool(run and not run.finished),
+        "waits_for_staff": any(each.role == "finance" for each in questions),
+        "halted": run and run.reason,
+    }
+    return JSONResponse(shown)
+
+
+def inbox(request: Request) -> Response:
+    paused = (save.store.load(each["id"]) for each in save.store.runs(state="paused"))
+    waiting = [
+        {"run": run.id, "customer": run.conversation, "id": each.id, "text": each.text}
+        for run in paused
+        for each in run.questions
+        if each.role == "finance"
+    ]
+    return JSONResponse(waiting)
+
+
+async def decide(request: Request) -> Response:
+    sent = await request.json()
+    run = await asyncio.to_thread(save.store.load, sent["run"])
+    verdict = run.allow if sent["allow"] else run.deny
+    run = await agent.arun(verdict(sent["id"], by="staff", role="finance"), deps=run.conversation)
+    return JSONResponse({"state": run.state})
+
+
+def page(request: Request) -> Response:
+    return FileResponse(Path(__file__).with_suffix(".html"))
+
+
+def refused(request: Request, error: Exception) -> Response:
+    if isinstance(error, RunBusy):
+        return PlainTextResponse("The last message is still being answered.", 409)
+    if isinstance(error, StoreError):
         return PlainTextResponse("Please try again in a moment.", 503)
-    outcome = {"state": run.state, "reason": run.reason, "answer": run.answer}
-    return JSONResponse(outcome, 429 if run.reason == "quota" else 200)
-
-
-def for_the_client(event: Event) -> dict[str, object] | None:
-    match event:
-        case TextDelta(text=text):
-            return {"text": text}
-        case TextDiscarded():
-            return {}
-        case ToolCallEnded(call=call, result=result):
-            return {"tool": call.name, "result": result.content}
-        case RunEnded(run=run):
-            return {"state": run.state, "reason": run.reason, "answer": run.answer}
-        case _:
-            return None
-
-
-def log(event: Event) -> None:
-    """Unlike the stream, an observer also hears the end of a run whose client has left."""
-    if isinstance(event, RunEnded):
-        print(event.run, flush=True)
-
-
-async def events(run: Run) -> AsyncIterator[dict[str, str]]:
-    # When the client leaves, this is closed or cancelled, and that halts the run.
-    async with aclosing(agent.astream(run, on_event=log)) as stream:
-        async for event in stream:
-            if (data := for_the_client(event)) is not None:
-                yield {"event": type(event).__name__, "data": json.dumps(data)}
-
-
-async def ask(request: Request) -> Response:
-    try:
-        run = agent.start((await request.body()).decode())
-    except ValueError as error:
-        return PlainTextResponse(str(error), 400)
-    return EventSourceResponse(events(run))
+    return PlainTextResponse(str(error), 400)
 
 
 app = Starlette(
     routes=[
-        Route("/customers/{customer}", talk, methods=["POST"]),
-        Route("/ask", ask, methods=["POST"]),
-    ]
+        Route("/customers/{customer}", page),
+        Route("/customers/{customer}/messages", dialogue),
+        Route("/customers/{customer}/messages", talk, methods=["POST"]),
+        Route("/staff", page),
+        Route("/staff/inbox", inbox),
+        Route("/staff/inbox", decide, methods=["POST"]),
+    ],
+    exception_handlers=dict.fromkeys([StoreError, TypeError, ValueError], refused),
 )

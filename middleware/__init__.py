@@ -1,6 +1,7 @@
 """The built-in middleware. They use the same hooks as yours, so each is also an example."""
 
 from .context.history_window import HistoryWindow
+from .context.inbox import Inbox
 from .context.select_tools import SelectTools
 from .context.summarize import Summarize
 from .context.system_prompt import SystemPrompt
@@ -34,6 +35,7 @@ __all__ = [
     "Fallback",
     "Guard",
     "HistoryWindow",
+    "Inbox",
     "Lenient",
     "MaxTurns",
     "RateLimit",

@@ -19,12 +19,14 @@ from .core.values.event import (
     ModelCallEnded,
     ModelCallStarted,
     Observer,
+    ReasoningDelta,
     Refused,
     RunEnded,
     TextDelta,
     TextDiscarded,
     ToolCallEnded,
     ToolCallStarted,
+    ToolProgress,
     Transitioned,
     UserMessage,
 )
@@ -34,6 +36,7 @@ from .core.values.message import Message, ToolCall
 from .core.values.model import Model, ModelError, Reply, Request, ToolSchema, Usage, name_of
 from .core.values.outline import Outline
 from .core.values.path import Attempt, Exchange, Hop
+from .core.values.questions import Question
 from .core.values.run import CallAttempt, CallRecord, Gauge, Run
 from .core.values.story import Decision, Story
 
@@ -70,6 +73,8 @@ __all__ = [
     "Observer",
     "OutcomeUnknown",
     "Outline",
+    "Question",
+    "ReasoningDelta",
     "Refused",
     "Reply",
     "Request",
@@ -86,6 +91,7 @@ __all__ = [
     "ToolCallEnded",
     "ToolCallStarted",
     "ToolError",
+    "ToolProgress",
     "ToolRegistry",
     "ToolSchema",
     "Transitioned",

@@ -39,5 +39,6 @@ def call_in_full(call: ToolCall) -> str:
 
 
 def decision_in_words(decision: Decision) -> str:
-    """Such as "allowed by ann"."""
-    return decision.verdict + (f" by {decision.by}" if decision.by else "")
+    """Such as "allowed by ann", or "allowed by bo as finance"."""
+    by = f" by {decision.by}" if decision.by else ""
+    return decision.verdict + by + (f" as {decision.role}" if decision.role else "")

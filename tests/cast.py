@@ -63,6 +63,12 @@ def roles(run):
     return [message.role for message in run.messages]
 
 
+def never_empty(step):
+    """The inbox of a user who does not stop typing."""
+    (inbox := asyncio.Queue()).put_nowait("And another thing.")
+    return inbox
+
+
 def hooked(**members):
     """A middleware from its members. Functions are given without `self`."""
     members = {k: staticmethod(v) if callable(v) else v for k, v in members.items()}

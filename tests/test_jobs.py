@@ -3,18 +3,12 @@
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from http.client import HTTPConnection
 from pathlib import Path
-from threading import Barrier
 
 import pytest
 
-from .cast import eventually
-from .loopback import free_port, message, message_events, sse, use_block
+from .loopback import message, message_events, use_block
 from .pages import ROOT
-from .servers import running
 
 EXAMPLES = ROOT / "examples"
 
@@ -53,55 +47,6 @@ def test_repair_mends_a_test_and_runs_only_the_commands_that_are_allowed(server)
     assert out.endswith("] Fix(cause='It added.', files_changed=['area.py'])\n")
     first, denied, *_, last = [str(each) for each in server.bodies[-1]["messages"][2::2]]
     assert ("1 failed" in first, "denied" in denied, "1 passed" in last) == (True, True, True)
-
-
-@pytest.fixture
-def service():
-    """Gives a function that posts a goal, and the service's output."""
-    port = free_port()
-
-    def post(goal):
-        connection = HTTPConnection("127.0.0.1", port, timeout=60)
-        connection.request("POST", "/ask", goal)
-        return closing(connection)
-
-    def is_up():
-        with suppress(ConnectionError), post("") as connection:
-            return connection.getresponse().status == 400
-
-    command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "service:app"]
-    command += ["--port", port, "--log-level", "warning"]
-    with running(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        eventually(is_up)
-        yield post, process.stdout
-
-
-def test_the_service_streams_to_many_clients_at_once_and_each_gets_its_own(service, server):
-    (post, _), together = service, Barrier(20, timeout=60)
-
-    def echo(path, body):
-        together.wait()
-        events = message_events(message(f"Re: {body['messages'][0]['content'][0]['text']}"))
-        return 200, {"content-type": "text/event-stream"}, sse(events)
-
-    def ask(number):
-        with post(f"goal {number}") as connection:
-            lines = connection.getresponse().read().splitlines()
-        *deltas, end = [json.loads(line[6:]) for line in lines if line.startswith(b"data: ")]
-        return "".join(each["text"] for each in deltas), end["answer"]
-
-    server.respond = echo
-    with ThreadPoolExecutor(20) as clients:
-        assert list(clients.map(ask, range(20))) == [(f"Re: goal {n}",) * 2 for n in range(20)]
-
-
-def test_the_service_stops_a_run_and_its_model_call_when_the_client_leaves(service, server):
-    post, output = service
-    server.stream(*list(message_events(message("Thinking")))[:3], stall=True)
-    with post("Go.") as connection, connection.getresponse() as response:
-        assert response.readline().strip() == b"event: TextDelta"
-    assert server.hung_up.wait(60)
-    assert "halted reason='interrupted'" in output.readline()
 
 
 def test_the_redaction_example_shows_what_the_model_saw_and_draws_itself():

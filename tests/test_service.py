@@ -25,7 +25,7 @@ from .pages import ROOT
 pytestmark = [pytest.mark.servers, pytest.mark.usefixtures("elsewhere")]
 
 CUSTOMERS = [f"customer{n}" for n in range(8)]
-MESSAGES, QUOTA, INPUT, OUTPUT = 14, 6000, 300, 50
+MESSAGES, QUOTA, INPUT, OUTPUT = 14, 7000, 300, 50
 
 
 class Vendor:
@@ -48,7 +48,7 @@ class Vendor:
             self.held += not self.open.is_set()
         self.open.wait(60)
         time.sleep(0.05)
-        refund = use_block("refund", {"order": orders[-1]}, id=f"toolu_{len(blocks)}")
+        refund = use_block("refund", {"order": orders[-1], "euros": 5})
         said = refund if blocks[-1]["type"] == "text" else f"Refunded {orders[-1]}"
         events = message_events(message(said, usage=(INPUT, written)))
         return 200, {"content-type": "text/event-stream"}, sse(events)
@@ -60,14 +60,18 @@ class Vendor:
         eventually(lambda: self.held >= calls)
 
 
-def post(port, customer, text):
+def post(port, customer, text, answering=()):
+    """The status, and the run's last event if it got that far. A spent quota counts as 429."""
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
-            connection.request("POST", f"/customers/{customer}", text)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
+            sent = json.dumps({"text": text, "answering": answering})
+            connection.request("POST", f"/customers/{customer}/messages", sent)
+            lines = (response := connection.getresponse()).read().splitlines()
     except (OSError, HTTPException):
-        return 0, "The worker died."
+        return 0, {}  # The worker died, or its store did in mid-stream.
+    events = [json.loads(each[6:]) for each in lines if each.startswith(b"data: ")]
+    end = next((each for each in events if each["event"] == "RunEnded"), {})
+    return 429 if end.get("reason") == "quota" else response.status, end
 
 
 def workers_of(master):
@@ -76,16 +80,23 @@ def workers_of(master):
 
 
 def test_nothing_is_lost_repeated_or_overspent(server, monkeypatch):
-    vendor, port, responses = Vendor(), free_port(), {}
+    vendor, port, responses, confirmed = Vendor(), free_port(), {}, {}
     server.respond, server.handle_error = vendor.respond, lambda *_: None
 
     def shop(customer):
-        """Send each message as a double click. The second copy names an order of its own."""
+        """Send each message as a double click. The second copy names an order of its own.
+
+        Then say yes twice, to the first of those orders that was asked about.
+        """
         for number in range(MESSAGES):
             orders = [f"{customer} {number}{click}" for click in "ab"]
             with ThreadPoolExecutor(2) as clicks:
                 sent = list(clicks.map(lambda order: post(port, customer, order), orders))
             responses.update(zip(orders, sent, strict=True))
+            for call in [each for _, end in sent for each in end.get("pending", ())][:1]:
+                with ThreadPoolExecutor(2) as clicks:
+                    both = [clicks.submit(post, port, customer, "yes", [call["id"]]) for _ in "ab"]
+                confirmed[call["arguments"]["order"]] = [each.result()[1] for each in both]
             if not any(status in (200, 429) for status, _ in sent):
                 time.sleep(1)
 
@@ -126,15 +137,16 @@ def test_nothing_is_lost_repeated_or_overspent(server, monkeypatch):
         tuple(json.loads(line)) for line in Path("refunds.txt").read_text().splitlines()
     )
     assert (max(refunds.values()), vendor.crossed) == (1, [])
+    assert {order for _, order in refunds} <= confirmed.keys()
     for customer, messages in transcripts.items():
         said = [each.content for each in messages]
         goals = [each.content for each in messages if each.role == "user"]
         called = {call.arguments["order"] for each in messages for call in each.tool_calls}
         assert {goal.split()[0] for goal in goals} == {customer}
         assert {order for payer, order in refunds if payer == customer} <= called
-        for order, (status, body) in responses.items():
-            if order.startswith(customer) and status == 200 and json.loads(body)["answer"]:
-                assert (json.loads(body)["answer"] in said, refunds[customer, order]) == (True, 1)
-            elif order.startswith(customer) and status == 409:
-                assert order not in goals
+        assert not {order for order, (status, _) in responses.items() if status == 409} & {*goals}
+        for order, ends in confirmed.items():
+            for answer in (end["answer"] for end in ends if end.get("answer")):
+                if order.startswith(customer):
+                    assert (answer in said, refunds[customer, order]) == (True, 1)
         assert vendor.billed[customer] <= QUOTA - left[customer] <= QUOTA

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from statemachine_agent import Agent, Middleware, Next, Run, Slot, Step, ToolCall
+from statemachine_agent.core.values.call import roles_allowing
+from statemachine_agent.core.values.story import ANY_APPROVAL
 
 from .calling import call_check
 
@@ -106,7 +108,8 @@ class Approval(Middleware):
         for slot in step.run.batch:
             run = await self._gated(step, run, slot)
         # A sub-agent's pending calls are for its own gate, and keep no other call from running.
-        if self.pauses and any(slot.pending for slot in run.batch):
+        # Nor does a call that waits only for those whom a rule has named.
+        if self.pauses and any(slot.pending and not slot.needs for slot in run.batch):
             names = ", ".join(dict.fromkeys(call.name for call in run.pending))
             return run.pause(f"The run waits for a decision on: {names}.")
         return await call_next(step.using(run=run))
@@ -122,7 +125,8 @@ class Approval(Middleware):
     async def _gated(self, step: Step, run: Run, slot: Slot) -> Run:
         """The run, in which this call is held, decided, or left as it was."""
         call = slot.call
-        if slot.allowed and slot.is_open and self.pauses:
+        is_approved = ANY_APPROVAL.is_met_by(roles_allowing(slot))
+        if slot.allowed and is_approved and slot.is_open and self.pauses:
             # On resume the outer middleware run again, and may edit the call a second time.
             # This restores the arguments that the person allowed.
             return run if call == slot.allowed else run.edit_call(call.id, slot.allowed.arguments)

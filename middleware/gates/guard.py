@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from typing import Any, TypeVar
 
-from statemachine_agent import Halt, Middleware, Next, Run, Step, ToolCall
+from statemachine_agent import Halt, Message, Middleware, Next, Run, Step, ToolCall
+from statemachine_agent.core.values.dialogue import is_mid_run
+from statemachine_agent.core.values.story import FROM_MIDDLEWARE
 
 from .calling import call_check
 
@@ -29,7 +32,8 @@ class Guard(Middleware):
     runs of the conversation leave its text out of what they send to a model.
 
     Args:
-        goal: Checks the goal's text at the start of the run. After a correction, the run goes on.
+        goal: Checks the goal's text at the start of the run, and each message that the user adds in
+            mid-run. After a correction, the run goes on.
         call: Checks each valid `ToolCall`, before any call of its reply runs. A corrected call does
             not run, and has the correction as its error result.
         answer: Checks a proposed answer. A correction rejects it, so the model must try again.
@@ -55,6 +59,8 @@ class Guard(Middleware):
         if not self._checks:
             raise TypeError("Guard needs a check: goal=, call= or answer=")
         self.on = {_WHERE[subject] for subject in self._checks}
+        if goal:
+            self.on.add("assemble")
         self.reason, self.halts = reason, {reason}
         self.label = f"Guard {', '.join(self._checks)}"
 
@@ -85,7 +91,10 @@ class Guard(Middleware):
             run = await self._with_answer_checked(step, run)
         if run.reason and not step.run.reason:
             return run
-        return await call_next(step.using(run=run))
+        run = await call_next(step.using(run=run))
+        if step.transition == "assemble" and "goal" in self._checks and not run.paused:
+            return await self._with_new_messages_checked(step, run)
+        return run
 
     async def _with_goal_checked(self, step: Step, run: Run) -> Run:
         try:
@@ -93,6 +102,24 @@ class Guard(Middleware):
         except Halt as halt:
             return run.with_mark("blocked", run.goal_index).halt(halt.reason, halt.detail)
         return run.tell(correction) if correction else run
+
+    async def _with_new_messages_checked(self, step: Step, run: Run) -> Run:
+        """Check what the user has written in mid-run since the model last spoke."""
+        newest_first = reversed(range(run.goal_index + 1, len(run.messages)))
+        unanswered = list(takewhile(lambda i: run.messages[i].role == "user", newest_first))
+        for index in reversed(unanswered):
+            if not is_mid_run(message := run.messages[index]):
+                continue
+            try:
+                correction = await self._judge(step, "goal", message.content)
+            except Halt as halt:
+                run = run.with_mark("blocked", index).halt(halt.reason, halt.detail)
+                continue
+            if correction and (request := run.request):
+                told = Message("user", correction, story=FROM_MIDDLEWARE)
+                request = request.replace(messages=request.messages.plus(told))
+                run = run.replace(messages=run.messages.plus(told), request=request)
+        return run
 
     async def _with_answer_checked(self, step: Step, run: Run) -> Run:
         try:

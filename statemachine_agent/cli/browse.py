@@ -13,6 +13,7 @@ from typer import Option
 
 from statemachine_agent import Decision, Message, Run, Story
 from statemachine_agent.core.printable import one_line
+from statemachine_agent.core.values.story import decisions_up_to
 from statemachine_agent.diagrams import NoRenderer, export
 from statemachine_agent.diagrams.files import suffix_of, write
 from statemachine_agent.diagrams.traffic import path_alone
@@ -122,7 +123,7 @@ def _transcript(run: Run) -> Iterator[str]:
 def _message(
     message: Message, names: dict[str | None, str], decision: Decision | None
 ) -> Iterator[str]:
-    decided = f" ({one_line(decision_in_words(decision))})" if decision else ""
+    decided = "".join(f" ({one_line(decision_in_words(e))})" for e in decisions_up_to(decision))
     judged = message.story and message.story.judged
     if judged and judged.refused_by:
         decided += f" (refused by {one_line(judged.refused_by, 400)})"

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import shlex
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import attrs
 
-from statemachine_agent import Agent, Event, Run, last_run
+from statemachine_agent import Agent, Event, Message, Question, Run, last_run
 from statemachine_agent.core.printable import one_line
+from statemachine_agent.core.values.pending import withdrawn
+from statemachine_agent.core.values.story import USER_ROLE
 from statemachine_agent.phrases import call_in_full
 from statemachine_agent.stores import Save, Store
+from statemachine_agent.stores.confirming import confirmed, questions_to_user, says_yes
 
 from .exits import Exit
 from .flags import Flags
-from .terminal import ask_permission, has_terminal, login_name, say
+from .terminal import ask_permission, ask_user, has_terminal, login_name, say
 from .trace import Trace
 
 _FLAG_FOR_LIMIT = {
@@ -50,6 +55,10 @@ class Driver:
     by: str = attrs.Factory(login_name)
     """Who answers at the terminal."""
     is_quiet: bool = False
+    role: str = ""
+    """The role that the person at the terminal has."""
+    is_chat: bool = False
+    """Whether a question to the user is left for their next message to answer."""
 
     def drive(self, run: Run, to_keep: Flags | None = None) -> tuple[Run, Exit]:
         """Advance a run until it ends or must stay paused, and return it with the exit code.
@@ -75,6 +84,11 @@ class Driver:
         self._say_how_to_go_on(run, code)
         return run, code
 
+    def withdraw(self, run: Run) -> Run:
+        """Deny the calls of a paused run, and halt it as `interrupted`."""
+        (stop := threading.Event()).set()
+        return self.agent.run(withdrawn(run), deps=self.deps, stop=stop)
+
     def _observer(self, flags: Flags, trace: Callable[[Event], None]) -> Callable[[Event], None]:
         """Return an observer that prints the trace, and saves `flags` at the first event.
 
@@ -90,28 +104,48 @@ class Driver:
         return observe
 
     def _decided(self, run: Run) -> Run | None:
-        """Allow or deny each pending call, by `--yes` or by asking. Return `None` to stay paused.
+        """Answer each question, by `--yes` or by asking. Return `None` if none can be answered."""
+        before = run
+        while question := next(filter(partial(self._can_answer, before), run.questions), None):
+            if question.role == USER_ROLE:
+                run = self._with_users_reply(run, question)
+                continue
+            is_by_flag = self.flags.yes and not question.role
+            verdict = is_by_flag or ask_permission(question.call)
+            by = f"{self.by} --yes".strip() if is_by_flag else self.by if has_terminal() else ""
+            if verdict is True:
+                run = run.allow(question.id, by=by, role=question.role)
+            else:
+                run = run.deny(question.id, verdict or "", by, role=question.role)
+        return None if run is before else run
+
+    def _can_answer(self, run: Run, question: Question) -> bool:
+        """`--yes` never stands in for a role.
 
         With nobody to ask, the run stays paused if there is a store to resume it from, or if the
         user's own agent asked for the approval. Otherwise the calls are denied.
         """
-        if not (self.flags.yes or has_terminal()) and (
-            self.store or any(call.name not in self.gated for call in run.pending)
-        ):
-            return None
-        for call in run.pending:
-            verdict = self.flags.yes or ask_permission(call)
-            by = f"{self.by} --yes".strip() if self.flags.yes else self.by if has_terminal() else ""
-            if verdict is True:
-                run = run.allow(call.id, by=by)
-            else:
-                run = run.deny(call.id, verdict or "", by)
-        return run
+        if question.role == USER_ROLE:
+            return has_terminal() and not self.is_chat
+        if question.role:
+            return has_terminal() and question.role == self.role
+        can_wait = self.store or any(call.name not in self.gated for call in run.pending)
+        return self.flags.yes or has_terminal() or not can_wait
+
+    def _with_users_reply(self, run: Run, question: Question) -> Run:
+        reply = ask_user(question.text)
+        if says_yes(self.agent, Message("user", reply), question):
+            return confirmed(run, [question], reply)
+        return run.deny(question.id, f"The user replied: {reply}", self.by, role=USER_ROLE)
 
     def _say_how_to_go_on(self, run: Run, code: Exit) -> None:
         """Print the pending calls, and the `resume` command if the run can go on."""
+        if self.is_chat and run.pending and (code == Exit.INTERRUPTED or questions_to_user(run)):
+            return  # The chat goes on.
         for call in run.pending:
             say(f"pending: {shlex.quote(call.id)} {call_in_full(call)}", "yellow")
+            for each in (q for q in run.questions if q.id == call.id and q.role):
+                say(f"  for {one_line(each.role)}: {one_line(each.text, 2000)}", "yellow")
         stores = [each.store for each in self.agent.stack if isinstance(each, Save)]
         store = self.store or next((each for each in stores if each.address), None)
         if not stores and code in (Exit.PAUSED, Exit.INTERRUPTED):
@@ -119,6 +153,7 @@ class Driver:
         if store is None or (run.finished and run.reason not in CAN_GO_ON):
             return
         how, more = "To go on", " --allow CALL_ID (or --deny CALL_ID)" if run.pending else ""
+        more += " --role ROLE" if any(each.role for each in run.questions) else ""
         if any(
             bound.reason == run.reason and bound.limit == self.own_limits.get(bound.reason)
             for bound in self.agent.bounds.values()

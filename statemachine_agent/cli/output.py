@@ -28,6 +28,10 @@ def print_result(run: Run, as_json: bool) -> None:
         fields["pending"] = [
             {"id": call.id, "name": call.name, "arguments": call.arguments} for call in run.pending
         ]
+        if any(each.role for each in run.questions):
+            fields["questions"] = [
+                {"id": each.id, "role": each.role, "text": each.text} for each in run.questions
+            ]
         say(json.dumps(msgspec.to_builtins(fields)), stderr=False)
     elif run.answer is not None:
         say(run.answer, stderr=False)

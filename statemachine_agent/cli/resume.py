@@ -45,6 +45,9 @@ def resume(
     ] = None,
     deps: f.Deps = None,
     quiet: f.Quiet = False,
+    role: Annotated[
+        str, Option(metavar="NAME", help='The role that you decide in. "user" confirms a call.')
+    ] = "",
 ) -> int:
     """Go on with a saved run. It may be paused, killed, interrupted, or halted by a limit."""
     kept = open_store(store, create=False)
@@ -56,9 +59,9 @@ def resume(
             raise Failure(f"no call {name!r} of run {run.id} is pending; {others}", Exit.USAGE)
     with failing_with(Exit.USAGE):
         for name in set(allow or ()):
-            run = run.allow(name, by=by)
+            run = run.allow(name, by=by, role=role)
         for name in set(deny or ()):
-            run = run.deny(name, reason, by)
+            run = run.deny(name, reason, by, role=role)
     if run.finished and run.reason not in CAN_GO_ON:
         say(f"run {run.id} has ended as {run.reason or run.state}, and cannot go on", "dim")
         print_result(run, as_json)
@@ -79,7 +82,8 @@ def resume(
     with chdir(flags.folder), stopping_on_signals(), opened(flags, lambda: kept) as driver:
         if changes := list(_changes(kept, run, driver.agent)):
             raise Failure(f"the agent has changed since run {run.id}: {'; '.join(changes)}")
-        driver = attrs.evolve(driver, by=by, deps=load_deps(deps) if deps else None, is_quiet=quiet)
+        driver = attrs.evolve(driver, by=by, role=role, is_quiet=quiet)
+        driver = attrs.evolve(driver, deps=load_deps(deps) if deps else None)
         ended, code = driver.drive(run.reopen() if run.finished else run, to_keep)
     print_result(ended, as_json)
     return code

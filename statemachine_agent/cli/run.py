@@ -12,6 +12,7 @@ from typer import Argument
 from statemachine_agent import Run
 from statemachine_agent.stores import Conversation
 from statemachine_agent.stores.address import open_store
+from statemachine_agent.stores.confirming import confirmed, questions_to_user, says_yes
 
 from . import flags as f
 from .agents import opened
@@ -69,17 +70,35 @@ def chat(
 ) -> int:
     """Talk with an agent. Each line is a run, with the limits afresh. Ctrl-D ends it."""
     with _driver(f.Flags.among(locals()), store, conversation, quiet) as driver:
-        ended: Run | None = None
-        code = Exit.DONE
-        if has_terminal():
-            say("Type a message. Ctrl-C stops a turn, and Ctrl-D ends the chat.", "dim")
-        while message := read_message():
-            ended, code = driver.drive(_start(driver, message, conversation, ended))
-            print_result(ended, as_json=False)
-            is_left_open = code == Exit.INTERRUPTED and not ended.finished
-            if code == Exit.PAUSED or is_left_open or told_to_end:
-                break
-    return code
+        return _chat(attrs.evolve(driver, is_chat=True), conversation)
+
+
+def _chat(driver: Driver, name: str | None) -> Exit:
+    code, last = Exit.DONE, None
+    if driver.store is not None and name is not None:
+        last = Conversation(driver.store, name).last_run()
+    if has_terminal():
+        say("Type a message. Ctrl-C stops a turn, and Ctrl-D ends the chat.", "dim")
+    while True:
+        for each in questions_to_user(last):
+            say(each.text, stderr=False)
+        try:
+            if not (message := read_message()):
+                return code
+        except KeyboardInterrupt:
+            if told_to_end or not (last and questions_to_user(last)):
+                raise
+            code = Exit.INTERRUPTED
+        else:
+            last, code = driver.drive(_start(driver, message, name, last))
+            print_result(last, as_json=False)
+        if told_to_end:
+            return code
+        if code == Exit.INTERRUPTED and last.pending:
+            say("\nThe waiting call is withdrawn.", "yellow")
+            last = driver.withdraw(last)
+        if not (last.finished or questions_to_user(last)):
+            return code
 
 
 @contextmanager
@@ -99,9 +118,14 @@ def _driver(
 
 
 def _start(driver: Driver, goal: str, name: str | None, last: Run | None) -> Run:
-    """Start a run: in the stored conversation `name` if there is one, or else after `last`."""
+    """The run that a message leads to: in the stored conversation `name`, or else after `last`."""
     with failing_with(Exit.USAGE):
-        started = driver.agent.start(goal, last.messages if last else ())
-    if driver.store is None or name is None:
-        return started.with_notes_of(last) if last else started
-    return Conversation(driver.store, name).start(driver.agent, goal)
+        message = driver.agent.start(goal).messages[0]
+    if driver.store is not None and name is not None:
+        return Conversation(driver.store, name).start(driver.agent, goal)
+    if last and (questions := questions_to_user(last)):
+        if all(says_yes(driver.agent, message, each) for each in questions):
+            return confirmed(last, questions, goal)
+        last = driver.withdraw(last)
+    started = driver.agent.start(goal, last.messages if last else ())
+    return started.with_notes_of(last) if last else started

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import difflib
 import getpass
 import json
 import os
@@ -78,6 +79,12 @@ def read_message() -> str:
     return ""
 
 
+def ask_user(question: str) -> str:
+    """Put a rule's question to the user at the terminal, and return the reply."""
+    say("  " + question.replace("\n", "\n  ") + " ", "bold yellow", end="")
+    return _read_answer()
+
+
 def ask_permission(call: ToolCall) -> bool | str:
     """Ask whether a call may run. `True` allows it; `False` or a reason denies it."""
     return _answer() if _put_question(call) else _NOBODY
@@ -111,18 +118,32 @@ def _put_question(call: ToolCall) -> bool:
         say(f"  denied {call.name}: there is no terminal to ask on; --yes allows it", "yellow")
         return False
     say(f"  {call.name} wants to run with:", "yellow")
-    # The arguments are shown in full and as JSON, so that no part of them is hidden or can pose as
-    # another line of the question.
-    say("\n".join(f"    {line}" for line in _in_full(call.arguments).splitlines()[1:-1]))
+    for line in _as_diff(call) or _in_full(call.arguments).splitlines()[1:-1]:
+        say(f"    {line}", {"-": "red", "+": "green"}.get(line[:1], ""))
     say("  Allow? [y/N, or a reason to deny] ", "bold yellow", end="")
     return True
 
 
+def _read_answer() -> str:
+    return os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
+
+
 def _answer() -> bool | str:
     """Read the user's answer: yes, no, or any other text as a reason to deny."""
-    said = os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
+    said = _read_answer()
     return {"y": True, "yes": True, "n": False, "no": False}.get(said.lower(), said)
 
 
 def _in_full(arguments: object) -> str:
+    """As JSON, so that no part of them is hidden or can pose as another line of the question."""
     return printable(json.dumps(arguments, indent=0, ensure_ascii=False))
+
+
+def _as_diff(call: ToolCall) -> list[str]:
+    """An edit of a file, with every line of its old and its new text. Other calls give no lines."""
+    given = call.arguments
+    if call.name != "edit_file" or given.keys() != {"path", "old", "new"}:
+        return []
+    old, new = (str(given[name]).split("\n") for name in ("old", "new"))
+    lines = list(difflib.unified_diff(old, new, n=len(old), lineterm=""))[3:]
+    return lines and [_in_full({"path": given["path"]}).splitlines()[1], *lines]

@@ -19,6 +19,7 @@ from statemachine_agent import (
     ToolCall,
     ToolCallEnded,
     ToolCallStarted,
+    ToolProgress,
     UserMessage,
 )
 from statemachine_agent.core.printable import one_line
@@ -73,6 +74,8 @@ def _lines(event: Event) -> Iterator[tuple[str, str]]:
             yield f"  {what} refused by {one_line(rule)}", "yellow"
         case ToolCallStarted(call=call):
             yield f"  call: {_call(call)}", ""
+        case ToolProgress(call=call, text=text):
+            yield f"  {one_line(call.name, 64)}: {one_line(text)}", "dim"
         case ToolCallEnded(call=call, result=result):
             word, style = ("failed:", "red") if result.is_error else ("->", "green")
             yield f"  {one_line(call.name, 64)} {word} {one_line(result.content)}", style

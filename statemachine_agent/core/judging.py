@@ -6,7 +6,7 @@ middleware is in the stack, and it is asked about the calls of sub-agents too.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ from .values.history import CallEvent
 from .values.message import ToolCall
 from .values.outline import RulesOutline
 from .values.run import Run
+from .values.story import Need
 
 
 class Touch(NamedTuple):
@@ -112,8 +113,8 @@ class Case(Struct, frozen=True):
     is_own: bool = True
     """Whether the agent that has this judge made the call, and not one of its sub-agents."""
     is_answer: bool = False
-    is_approved: bool = False
-    """Whether a person has allowed this very call, with these arguments."""
+    roles: frozenset[str] = frozenset()
+    """The roles in which people have allowed this very call, with these arguments."""
     earlier: CallEvent | None = None
     """How the call's last attempt ended, if this is a further one. The judge must count it."""
     replaced_tick: int = 0
@@ -126,8 +127,8 @@ class Refusal(NamedTuple):
     """The rule's name, for the record."""
     reason: str
     """What the model is told."""
-    asks: bool = False
-    """Whether a person's approval would lift it."""
+    needs: tuple[Need, ...] = ()
+    """The decisions that would lift it, if any would."""
     error: Exception | None = None
     """What a function of the rule raised, if one did."""
 
@@ -176,6 +177,10 @@ class Judging(Middleware):
     def _outline(self, program: Any) -> RulesOutline:
         """Its rules as plain data, for diagrams and `check`."""
         raise NotImplementedError
+
+    def _yes_checks(self, program: Any, tool_name: str) -> list[Callable[[str], object]]:
+        """The functions that say whether a user's message confirms a call to this tool."""
+        return []
 
     def _review(self, program: Any) -> tuple[list[str], list[str]]:
         """The findings and the notes that it adds to those of `check`."""

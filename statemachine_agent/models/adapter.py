@@ -22,11 +22,14 @@ class Adapter:
     this server understands. `settings` are the SDK's options for each request.
     """
 
+    _shows_reasoning = False  # The pickles of earlier releases lack it.
+
     def __init__(
         self,
         api: str,
         name: str,
         stream: bool,
+        show_reasoning: bool,
         clients: Clients,
         options: VendorOptions,
         cache: Literal["", "5m", "1h"] = "",
@@ -38,7 +41,7 @@ class Adapter:
         """The model's name, as the server knows it."""
         self.stream = stream
         """Whether replies are streamed."""
-        self._options = options
+        self._shows_reasoning, self._options = show_reasoning, options
         settings |= {"headers": options.headers, "params": options.query}
         self._connection = Connection(clients, settings)
         self._vendor = f"{api}:{self._connection.server}"
@@ -53,7 +56,9 @@ class Adapter:
     ) -> Reply:
         if self._may_leak_markup:
             reader.expect_markup(request)
-        return await self._connection.complete(path, body, reader, request.on_text)
+        # A middleware that turns off the stream of text, as to redact it, turns this off too.
+        on_reasoning = request.on_reasoning if self._shows_reasoning and request.on_text else None
+        return await self._connection.complete(path, body, reader, request.on_text, on_reasoning)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r} at {self._connection.server})"

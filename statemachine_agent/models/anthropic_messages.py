@@ -33,6 +33,8 @@ class AnthropicModel(Adapter):
         options: More fields for the body of each request, such as `temperature`. It also takes
             `extra_headers`, `extra_query`, `betas` and the vendor's own `tools`.
         cache: Whether to use prompt caching.
+        show_reasoning: Whether observers get the reasoning that the server sends, as
+            `ReasoningDelta` events. Turn it on with `thinking` in `options`.
 
     Raises:
         ImportError: The SDK is not installed.
@@ -54,6 +56,7 @@ class AnthropicModel(Adapter):
         client: Any = None,
         options: Mapping[str, Any] | None = None,
         cache: bool = True,
+        show_reasoning: bool = False,
     ) -> None:
         clients, given = anthropic_clients(client, base_url, api_key), VendorOptions(options)
         if betas := given.fields.pop("betas", None):
@@ -64,7 +67,7 @@ class AnthropicModel(Adapter):
         self._caches_by_block = not isinstance(clients.first, clients.sdk.AsyncAnthropic)
         is_long = isinstance(self._cache, Mapping) and self._cache.get("ttl") == "1h"
         lifetime: Literal["", "5m", "1h"] = "1h" if is_long else "5m" if self._cache else ""
-        super().__init__("anthropic", name, stream, clients, given, lifetime)
+        super().__init__("anthropic", name, stream, show_reasoning, clients, given, lifetime)
 
     async def complete(self, request: Request) -> Reply:
         """Send one request, and return the model's reply. A failed call is not retried.

@@ -45,6 +45,7 @@ class AnthropicReply(Reader):
 
     def whole(self, body: dict[str, Any]) -> None:
         self._blocks = dict(enumerate(body["content"]))
+        self.reasoning += [e["thinking"] for e in body["content"] if e.get("thinking")]
         self._end(body, body.get("usage"))
 
     def event(self, event: dict[str, Any]) -> str:
@@ -79,6 +80,7 @@ class AnthropicReply(Reader):
             elif field != "type" and isinstance(piece, str):
                 self._pieces.setdefault((index, field), []).append(piece)
                 self.written.add("" if field == "signature" else piece)
+                self.reasoning += [piece] if field == "thinking" else []
         return str(delta["text"]) if delta["type"] == "text_delta" else ""
 
     def _end(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:

@@ -73,7 +73,8 @@ class ChatReply(Reader):
             content = "".join(each["text"] for each in content if each.get("type") == "text")
         self._text.append(content)
         self._refusal.append(str(delta.get("refusal") or ""))
-        self.written.add(content + self._refusal[-1] + _reasoning(delta))
+        self.reasoning += [thought] if (thought := _reasoning(delta)) else []
+        self.written.add(content + self._refusal[-1] + thought)
         legacy = delta.get("function_call")
         for piece in delta.get("tool_calls") or ([{"function": legacy}] if legacy else ()):
             self._add_call(piece, streamed=part == "delta")

@@ -48,12 +48,19 @@ class Connection:
         body: dict[str, Any],
         reader: Reader,
         on_text: Callable[[str], Awaitable[None]] | None,
+        on_reasoning: Callable[[str], Awaitable[None]] | None,
     ) -> Reply:
         """Post `body`, and let `reader` build the reply. A `ModelError` has the usage so far."""
+
+        async def show_reasoning() -> None:
+            text, reader.reasoning = "".join(reader.reasoning), []
+            if on_reasoning:
+                await on_reasoning(text)
 
         async def read(response: Any) -> Reply:
             if not _is_stream(response):
                 reader.add_whole(await _whole_body(response, reader))
+                await show_reasoning()
                 return reader.finish()
             chunks, events = await self._chunks(response), ServerEvents()
             room = LARGEST_RESPONSE + _BYTES_A_TOKEN * reader.cap
@@ -62,7 +69,10 @@ class Connection:
                     if (room := room - len(chunk)) < 0:
                         raise _too_large(reader)
                     for kind, data in events.add(chunk):
-                        if (text := reader.add_event(kind, data)) and on_text:
+                        text = reader.add_event(kind, data)
+                        if reader.reasoning:
+                            await show_reasoning()
+                        if text and on_text:
                             await on_text(text)
                         if reader.ended:
                             return reader.finish()

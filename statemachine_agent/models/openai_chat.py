@@ -39,6 +39,8 @@ class OpenAIChatModel(Adapter):
             default URL and the key's variable, such as `GROQ_API_KEY`, and fits each request to
             that server. By default the server is told from the URL. "local" sends both names of
             the cap.
+        show_reasoning: Whether observers get the reasoning that the server sends, as
+            `ReasoningDelta` events. OpenAI's own server sends none through this API.
 
     Raises:
         ImportError: The SDK is not installed.
@@ -61,13 +63,16 @@ class OpenAIChatModel(Adapter):
         options: Mapping[str, Any] | None = None,
         cap_field: Literal["max_completion_tokens", "max_tokens"] | None = None,
         server: str | None = None,
+        show_reasoning: bool = False,
     ) -> None:
         if server is not None and server not in SERVERS:
             raise ValueError(f"no server is named {server!r}; {choices(server, SERVERS)}")
         named = SERVERS[server] if server else None
         url, key = _address(named, base_url, api_key) if client is None else (base_url, api_key)
         clients, given = openai_clients(client, url, key), VendorOptions(options)
-        super().__init__("chat", name, stream, clients, given, security={"bearer_auth": True})
+        super().__init__(
+            "chat", name, stream, show_reasoning, clients, given, security={"bearer_auth": True}
+        )
         known = named if named and named.url else server_at(clients.url)
         self._server, self._cap_field = known or named or Server(), cap_field
         self.provider = known.provider if known else self.provider

@@ -33,6 +33,8 @@ class OpenAIResponsesModel(Adapter):
             `api_key`. You close it, and use it on one event loop only.
         options: More fields for the body of each request, such as `temperature`. It also takes
             `extra_headers`, `extra_query` and the vendor's own `tools`.
+        show_reasoning: Whether observers get the reasoning that the server sends, as
+            `ReasoningDelta` events. Ask for it with `reasoning.summary` in `options`.
 
     Raises:
         ImportError: The SDK is not installed.
@@ -53,9 +55,18 @@ class OpenAIResponsesModel(Adapter):
         *,
         client: Any = None,
         options: Mapping[str, Any] | None = None,
+        show_reasoning: bool = False,
     ) -> None:
         clients, given = openai_clients(client, base_url, api_key), VendorOptions(options)
-        super().__init__("responses", name, stream, clients, given, security={"bearer_auth": True})
+        super().__init__(
+            "responses",
+            name,
+            stream,
+            show_reasoning,
+            clients,
+            given,
+            security={"bearer_auth": True},
+        )
 
     async def complete(self, request: Request) -> Reply:
         """Send one request, and return the model's reply. A failed call is not retried.

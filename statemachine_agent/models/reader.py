@@ -35,6 +35,8 @@ class Reader:
         self.vendor, self.cap = vendor, cap
         self.written = Written()
         """All that the model has written: text, reasoning and arguments. A subclass adds to it."""
+        self.reasoning: list[str] = []
+        """The pieces of reasoning that have arrived, and that have not been shown."""
         self.tier = ""
         """The service tier that the server has reported."""
         self.counts: dict[str, Any] = {}

@@ -11,6 +11,7 @@ from . import failures
 from .layout import Block, call_mark, own_mark, text_mark
 from .reader import Reader, arguments_of, openai_usage
 
+_REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -39,6 +40,8 @@ class ResponsesReply(Reader):
             if kind == "response.output_text.delta":
                 self._text.append(event["delta"])
                 return self._text[-1]
+            if kind in _REASONING_EVENTS:
+                self.reasoning.append(event["delta"])
         return ""
 
     def whole(self, body: dict[str, Any]) -> None:
@@ -53,6 +56,9 @@ class ResponsesReply(Reader):
         # here, because theirs is the encrypted reasoning that is valid to send back.
         output = list(body["output"] or ()) if not self._items else body.get("output") or []
         self._items += output[len(self._items) :]
+        for item in () if self.is_streamed else self._items:
+            parts = item.get("summary") or item.get("content") or ()
+            self.reasoning += [each["text"] for each in parts if item["type"] == "reasoning"]
         if status == "incomplete" or any(e.get("status") == "incomplete" for e in self._items[-1:]):
             reason = (body.get("incomplete_details") or {}).get("reason")
             self._stop = "refusal" if reason == "content_filter" else "length"

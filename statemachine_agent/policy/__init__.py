@@ -4,13 +4,26 @@ from .auditing.findings import audit
 from .auditing.rejudging import Finding
 from .enforce.phases import Phases
 from .enforce.policy import Policy
-from .language.conditions import APPROVED, USER, Condition, Fact, From, Holds, Phase, Require
+from .language.conditions import (
+    APPROVED,
+    USER,
+    Approved,
+    Condition,
+    Confirmed,
+    Fact,
+    From,
+    Holds,
+    Phase,
+    Require,
+)
 from .prover.proof import Proof, prove
 
 __all__ = [
     "APPROVED",
     "USER",
+    "Approved",
     "Condition",
+    "Confirmed",
     "Fact",
     "Finding",
     "From",

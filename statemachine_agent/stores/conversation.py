@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from inspect import isawaitable
 from typing import Any, Unpack
@@ -17,7 +17,7 @@ from statemachine_agent.core.concurrency.threads import before_exit, in_thread
 from . import deleting, rows
 from .address import Where, open_store
 from .errors import StoreError
-from .next_run import NextRun, note_if_halted
+from .next_run import IfPaused, NextRun, note_if_halted
 from .save import saving
 
 _WAIT_AFTER_DEADLINE = 0.025
@@ -56,11 +56,22 @@ class Conversation:
         run_id = self.store.fields(self._record).get("last")
         return None if run_id is None else self.store.load(run_id)
 
-    def run(self, agent: Agent, message: str | Message, **options: Unpack[RunOptions]) -> Run:
+    def run(
+        self,
+        agent: Agent,
+        message: str | Message,
+        *,
+        if_paused: IfPaused = "refuse",
+        answering: Iterable[str] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
         """Load the conversation, run the agent on a new message, and save the run as it goes.
 
         The conversation is claimed from start to end, so no other message can come in between. If
         the last run crashed, it is first halted as `interrupted`, and its open calls do not run.
+
+        While a question to the user is open, the message answers it. After a yes, the paused run
+        goes on. Any other message withdraws its calls, and starts a new run.
 
         The time that the store takes counts towards the agent's `Timeout`. If that is up before the
         conversation has been loaded, the run is halted as `timeout`, and lacks the history.
@@ -68,36 +79,55 @@ class Conversation:
         Args:
             agent: The agent to run. A `Save` to this store is added if it has none.
             message: The user's next message, which is the new run's goal.
+            if_paused: What to do if the last run waits for anybody but the user. "refuse" raises
+                `RunBusy`. "withdraw" denies its waiting calls, and halts it as `interrupted`.
+            answering: The ids of the questions that the user was shown. With them, a yes that is
+                sent twice cannot answer a later question.
             **options: `deps`, `on_event`, `parent` and `stop`, as for `Agent.run`.
 
         Returns:
             The run, once it is done, halted or paused.
 
         Raises:
-            RunBusy: The last run is paused or under way.
+            RunBusy: The last run is under way, or is paused and is not withdrawn.
+            ValueError: An id in `answering` is not that of an open question. Nothing has changed.
             StoreError: The store cannot be read or written.
         """
-        return wait_for(self.arun(agent, message, **for_sync_code(options)))
+        options = for_sync_code(options)
+        return wait_for(
+            self.arun(agent, message, if_paused=if_paused, answering=answering, **options)
+        )
 
     async def arun(
-        self, agent: Agent, message: str | Message, **options: Unpack[RunOptions]
+        self,
+        agent: Agent,
+        message: str | Message,
+        *,
+        if_paused: IfPaused = "refuse",
+        answering: Iterable[str] | None = None,
+        **options: Unpack[RunOptions],
     ) -> Run:
         """Run the agent on a new message and save the run as it goes: `run` for async code.
 
         Args:
             agent: The agent to run. A `Save` to this store is added if it has none.
             message: The user's next message, which is the new run's goal.
+            if_paused: "refuse" or "withdraw", as for `run`.
+            answering: The ids of the questions that the user was shown, as for `run`.
             **options: `deps`, `on_event`, `parent` and `stop`, as for `Agent.run`.
 
         Returns:
             The run, once it is done, halted or paused.
 
         Raises:
-            RunBusy: The last run is paused or under way.
+            RunBusy: The last run is under way, or is paused and is not withdrawn.
+            ValueError: An id in `answering` is not that of an open question. Nothing has changed.
             StoreError: The store cannot be read or written.
         """
-        agent = saving(agent, self.store)
-        next_run = NextRun(self.store, self.name, agent, message, options.get("deps"), is_held=True)
+        agent, deps = saving(agent, self.store), options.get("deps")
+        next_run = NextRun(
+            self.store, self.name, agent, message, deps, if_paused, answering, is_held=True
+        )
         async with _started(next_run, agent) as run:
             if not run.finished:
                 return note_if_halted(await agent.arun(run, **options))
@@ -106,7 +136,14 @@ class Conversation:
                 await told
             return run
 
-    def start(self, agent: Agent, message: str | Message) -> Run:
+    def start(
+        self,
+        agent: Agent,
+        message: str | Message,
+        *,
+        if_paused: IfPaused = "refuse",
+        answering: Iterable[str] | None = None,
+    ) -> Run:
         """Create and save the next run without stepping it, so that you can stream it.
 
         Pass it at once to an agent that has a `Save` to the same store. If the last run crashed, it
@@ -115,18 +152,25 @@ class Conversation:
         Args:
             agent: The agent that will take the run.
             message: The user's next message, which is the new run's goal.
+            if_paused: "refuse" or "withdraw", as for `run`.
+            answering: The ids of the questions that the user was shown, as for `run`.
 
         Returns:
-            The new run, with the conversation so far as its history.
+            The new run, with the conversation so far as its history. If the message was a yes to a
+            question, it is the paused run with that decision.
 
         Raises:
-            RunBusy: The last run is paused or under way.
+            RunBusy: The last run is under way, or is paused and is not withdrawn.
+            ValueError: An id in `answering` is not that of an open question. Nothing has changed.
             StoreError: The store cannot be read or written, or not within the agent's `Timeout`.
         """
-        return wait_for(self._astart(saving(agent, self.store), message))
+        agent = saving(agent, self.store)
+        next_run = NextRun(
+            self.store, self.name, agent, message, None, if_paused, answering, is_held=False
+        )
+        return wait_for(self._astart(next_run, agent))
 
-    async def _astart(self, agent: Agent, message: str | Message) -> Run:
-        next_run = NextRun(self.store, self.name, agent, message, deps=None, is_held=False)
+    async def _astart(self, next_run: NextRun, agent: Agent) -> Run:
         async with _started(next_run, agent) as run:
             if run.finished:
                 raise StoreError(f"{self.store} did not answer within the agent's Timeout")
@@ -160,7 +204,8 @@ async def _started(next_run: NextRun, agent: Agent) -> AsyncIterator[Run]:
         if bound and is_late:
             yield next_run.give_up(bound.reached(), waited)
         else:
-            yield saving_it.result().unwrap().replace(elapsed=waited if bound else 0.0)
+            run = saving_it.result().unwrap()
+            yield run.replace(elapsed=run.elapsed + waited) if bound else run
     finally:
         next_run.announce_end()
         ending = before_exit(next_run.end) if is_late else in_thread(next_run.end)

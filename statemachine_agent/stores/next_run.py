@@ -1,4 +1,4 @@
-"""Claims a conversation, deals with its last run, and saves its next one."""
+"""Claims a conversation, deals with its last run, and saves the run that a message leads to."""
 
 from __future__ import annotations
 
@@ -7,21 +7,24 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, get_args
 
 from statemachine_agent import Agent, Halt, Message, Run
 from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.core.concurrency.threads import EXIT_PATIENCE
-from statemachine_agent.core.values.pending import halted
+from statemachine_agent.core.values.pending import halted, withdrawn
 
 from . import rows
 from .claims import MOMENT, Claim
+from .confirming import confirmed, questions_answered, questions_to_user, says_yes
 from .errors import RunBusy, StoreError
 from .journal import save_once
 from .reading import remember
 from .store import Store
 
+IfPaused = Literal["refuse", "withdraw"]
 _STARTING_SECONDS = 2
 """For this long, a run that has taken no step counts as about to start, not as crashed."""
 
@@ -50,17 +53,28 @@ class NextRun:
         agent: Agent,
         message: str | Message,
         deps: Any,
+        if_paused: IfPaused,
+        answering: Iterable[str] | None,
         is_held: bool,
     ) -> None:
+        if if_paused not in get_args(IfPaused):
+            raise ValueError(f'if_paused is "refuse" or "withdraw", not {if_paused!r}')
+        if isinstance(answering, str):
+            raise TypeError(f"answering= takes a list of ids, such as [{answering!r}]")
+        self._if_paused, self._answering = if_paused, None if answering is None else list(answering)
         self._store, self._name, self._agent, self._deps = store, name, agent, deps
         self._record, self._is_held = rows.conversation_record(name), is_held
-        self._run = agent.start(message)  # Raises for a bad message, before anything is changed.
+        # This raises for a bad message, before anything is changed.
+        self._run = agent.start(message).replace(conversation=name)
         self._claim, self._has_ended = Claim(store), threading.Event()
         self._saved: Run | None = None
         self._given_up: Run | None = None
 
     def save(self) -> Run:
-        """Claim the conversation, and save the new run with the conversation as its history."""
+        """Claim the conversation, and save the run to go on with.
+
+        That is the paused run if the message is a yes to it, and otherwise a new one.
+        """
         if earlier := _ending.get().get((self._store, self._record)):
             earlier.wait(EXIT_PATIENCE)
         with self._claim.in_use:
@@ -84,7 +98,7 @@ class NextRun:
         try:
             with self._claim.in_use, self._claim, suppress(StoreError):
                 if self._saved and (late := self._given_up):
-                    run = self._saved.replace(elapsed=late.elapsed)
+                    run = self._saved.replace(elapsed=self._saved.elapsed + late.elapsed)
                     save_once(self._store, halted(run, late.reason or "", late.detail or ""))
         finally:
             self._has_ended.set()
@@ -105,14 +119,19 @@ class NextRun:
     def _saved_as_next(self) -> Run:
         store, run = self._store, self._run
         own = store.fields(self._record)
-        last = self._finished(own["last"]) if "last" in own else None
+        last = self._load_unclaimed(own["last"]) if "last" in own else None
+        message, questions = run.messages[0], questions_answered(last, self._answering)
+        if last and questions and all(says_yes(self._agent, message, q) for q in questions):
+            save_once(store, run := confirmed(last, questions, message.content))
+            return run
+        last = last and self._finished(last)
         with self._claim.guarding():
             if last:
                 # The conversation's record keeps the whole history, so that one query can read it.
                 entries = rows.new_entries(last, int(own.get("messages", 0)), len(last.path))
                 store.write(self._record, {"messages": str(len(last.messages))}, entries)
-                run = self._agent.start(run.messages[0], last.messages).replace(id=run.id)
-                run = run.with_notes_of(last)
+                run = self._agent.start(message, last.messages).with_notes_of(last)
+                run = run.replace(id=self._run.id, conversation=self._name)
             fields = rows.first_fields(run, conversation=self._name)
             fields["agent"] = rows.encode(rows.outline(self._agent))
             fields["held"] = rows.encode(self._is_held)
@@ -122,13 +141,19 @@ class NextRun:
         remember(store, run.id, run)
         return run
 
-    def _finished(self, run_id: str) -> Run:
-        """The last run, halted first if it crashed. Raises `RunBusy` if it is yet to finish."""
-        last = self._load_unclaimed(run_id)
-        if last.state == "paused":
-            raise RunBusy(f"the conversation's last run, {last.id}, is paused; resume it first")
+    def _finished(self, last: Run) -> Run:
+        """The last run, halted first if it crashed or is withdrawn. Otherwise raises `RunBusy`."""
+        run_id = last.id
         if last.finished:
             return last
+        if last.state == "paused":
+            if self._if_paused == "refuse" and not questions_to_user(last):
+                raise RunBusy(
+                    f"the conversation's last run, {last.id}, is paused; resume it first, or "
+                    'pass if_paused="withdraw"'
+                )
+            # If somebody decides on a call first, this copy is out of date, and is not saved.
+            last = withdrawn(last)
         if not last.path and self._may_be_starting(run_id):
             raise RunBusy(f"the conversation's last run, {last.id}, has only just started")
         self._halt(last)
@@ -137,21 +162,22 @@ class NextRun:
             raise RunBusy(f"the conversation's last run, {last.id}, is being advanced elsewhere")
         return last
 
-    def _halt(self, crashed: Run) -> None:
+    def _halt(self, run: Run) -> None:
         """Let the agent halt the run, so that its observers hear of that. If it cannot, do without.
 
         It may need `deps` that this message lacks, or may no longer have the run's state.
         """
         (stop := threading.Event()).set()
         try:
-            note_if_halted(self._agent.run(crashed, deps=self._deps, stop=stop))
+            note_if_halted(self._agent.run(run, deps=self._deps, stop=stop))
         except StoreError:
             raise
         except Exception:
             logger = logging.getLogger("statemachine_agent")
-            logger.warning("Run %s is halted without its middleware", crashed.id, exc_info=True)
-            if not (run := self._load_unclaimed(crashed.id)).finished:
-                save_once(self._store, halted(run, "interrupted", "The run's process had died."))
+            logger.warning("Run %s is halted without its middleware", run.id, exc_info=True)
+            if not (saved := self._load_unclaimed(run.id)).finished:
+                detail = "The conversation went on without it."
+                save_once(self._store, halted(withdrawn(saved), "interrupted", detail))
 
     def _load_unclaimed(self, run_id: str) -> Run:
         with Claim(self._store) as claim:

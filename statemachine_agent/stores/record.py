@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from statemachine_agent import Run, Slot
+from statemachine_agent import Decision, Run, Slot
 from statemachine_agent.core.values.run import RESTING
 from statemachine_agent.core.values.saved import as_json_only
+from statemachine_agent.core.values.story import decisions_up_to
 
 from . import rows
 from .errors import RunBusy, StoreError
@@ -166,8 +168,14 @@ def _is_decided_alike(slot: Slot, stored: dict[str, Any]) -> bool:
     """The stored slot is decoded and encoded again, since an older format lacks some fields."""
     result = stored["result"] and stored["result"] | {"story": None}
     saved = msgspec.convert(stored | {"runs": None, "result": result}, Slot)
+    if saved.pending:  # It waited for others too, who may have decided since.
+        return _is_among(saved.decision, decisions_up_to(slot.decision))
     given = slot.allowed, slot.result and slot.result.replace(story=None), slot.decision
     return rows.encode(given) == rows.encode((saved.allowed, saved.result, saved.decision))
+
+
+def _is_among(one: Decision | None, decisions: Iterable[Decision]) -> bool:
+    return one is None or any((e.at, e.by, e.role) == (one.at, one.by, one.role) for e in decisions)
 
 
 def _is_no_news(changed: dict[str, str], stored: dict[str, str]) -> bool:

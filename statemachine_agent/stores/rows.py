@@ -145,6 +145,7 @@ def restore(
     """The run that these rows hold. `messages` and `path` are those that follow `known`'s."""
     apart = [name for name in _APART if name in fields or name in _IN_FORMAT_1]
     whole = json.loads(fields["head"]) | {name: json.loads(fields[name]) for name in apart}
+    whole.setdefault("conversation", json.loads(fields.get("about", "{}")).get("conversation"))
     whole["batch"] = [json.loads(fields[f"batch.{place}"]) for place in range(whole["batch"])]
     if request := json.loads(fields["request"]):
         request |= {name: json.loads(fields[f"request.{name}"]) for name in ("system", "tools")}

@@ -14,6 +14,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from statemachine_agent import Agent
 from statemachine_agent.core.concurrency.threads import call
 from statemachine_agent.core.settings import check_amount
+from statemachine_agent.middleware import Inbox
 from statemachine_agent.stores.address import Where, open_store
 
 from .server import connect, queue_of, require_namespace
@@ -48,11 +49,17 @@ async def serve(
         RemoteError: The server cannot be reached at the start.
         StoreError: The store cannot be opened.
         TypeError: `agents` is empty or not a mapping, or `steps_at_once` is not a whole number.
-        ValueError: `steps_at_once` is below 1.
+        ValueError: `steps_at_once` is below 1, or an agent has an `Inbox`.
     """
     check_amount("steps_at_once", steps_at_once, whole=True, least=1)
     if not isinstance(agents, Mapping) or not agents:
         raise TypeError('serve takes agents by name, as in serve({"support": agent}, store)')
+    for name, agent in agents.items():
+        if any(isinstance(each, Inbox) for each in agent.stack):
+            raise ValueError(
+                f"the agent {name!r} has an Inbox, and a worker's runs share their deps, so one "
+                "run would get another's messages; remove the Inbox"
+            )
     shared, client = await call(open_store, store), await connect(server)
     await require_namespace(client)
     async with AsyncExitStack() as workers:

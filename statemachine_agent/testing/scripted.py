@@ -63,7 +63,8 @@ class _KeepsRequests:
 
     def __getstate__(self) -> dict[str, Any]:
         """A request's `on_text` leads into the run that sent it, which cannot be copied."""
-        return vars(self) | {"requests": [each.replace(on_text=None) for each in self.requests]}
+        requests = [each.replace(on_text=None, on_reasoning=None) for each in self.requests]
+        return vars(self) | {"requests": requests}
 
 
 class ScriptedModel(_KeepsRequests):

@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from statemachine_agent import Tool
+from statemachine_agent import Context, Tool
 from statemachine_agent.core.functions.tool import portable_name
 from statemachine_agent.core.settings import check_amount, choices
 from statemachine_agent.extras import import_extra
@@ -48,6 +48,7 @@ class MCPServer:
         without: Tools not to take, by the server's names for them.
         restart: Whether a command that has died is started again, by the next call.
         trust_hints: Whether to believe the server where it marks a tool as read-only or idempotent.
+        progress: Whether the server's notices of progress become `ToolProgress` events.
 
     Raises:
         ImportError: The extra `mcp` is not installed.
@@ -69,6 +70,7 @@ class MCPServer:
         without: Collection[str] = (),
         restart: bool = False,
         trust_hints: bool = True,
+        progress: bool = False,
     ) -> None:
         import_extra("mcp", "mcp")
         check_amount("MCPServer: timeout", timeout)
@@ -79,6 +81,7 @@ class MCPServer:
         """The server's tools that cannot be used, each with the reason."""
         self._without = [without] if isinstance(without, str) else without
         self._restart, self._trusts_hints = restart, trust_hints
+        self._reports_progress = progress
         self._only = [only] if isinstance(only, str) else only
         self._tools: list[Tool[..., Any]] | None = None
         self._secrets = [*(env or {}).values(), *(headers or {}).values()]
@@ -195,10 +198,17 @@ class MCPServer:
         """Return an async function that calls the server's tool `name`."""
 
         async def call(**arguments: Any) -> object:
-            return output_of(await sessions.call(name, arguments, self.timeout))
+            return output_of(await sessions.call(name, arguments, self.timeout, None))
 
-        call.server = self  # type: ignore[attr-defined]  # A lock file records where it is.
-        return call
+        async def call_with_progress(_context: Context[Any], /, **arguments: Any) -> object:
+            async def report(done: float, total: float | None, message: str | None) -> None:
+                _context.progress(message or (f"{done:g} of {total:g}" if total else f"{done:g}"))
+
+            return output_of(await sessions.call(name, arguments, self.timeout, report))
+
+        function: Any = call_with_progress if self._reports_progress else call
+        function.server = self  # A lock file records where it is.
+        return function
 
 
 def _words(command: str) -> list[str]:

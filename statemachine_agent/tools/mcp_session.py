@@ -129,7 +129,9 @@ class Session:
     def _end(self) -> None:
         self._client = None
 
-    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any:
+    async def call(
+        self, name: str, arguments: dict[str, Any], timeout: float, on_progress: Any
+    ) -> Any:
         """Call a tool from any event loop. Raise `ToolError` if the server gives no result."""
         from mcp.shared.exceptions import SessionNotFoundError
         from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
@@ -138,7 +140,8 @@ class Session:
             await in_thread(self.listed.exception)
         if (client := self._client) is None:
             raise _Gone
-        job = asyncio.run_coroutine_threadsafe(client.call_tool(name, arguments), self._loop)
+        calling = client.call_tool(name, arguments, progress_callback=on_progress)
+        job = asyncio.run_coroutine_threadsafe(calling, self._loop)
         try:
             async with asyncio.timeout(timeout):
                 return await asyncio.wrap_future(job)
@@ -184,10 +187,12 @@ class Sessions:
                 self._by_process[os.getpid()] = self._start()
             return self._by_process[os.getpid()]
 
-    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any:
+    async def call(
+        self, name: str, arguments: dict[str, Any], timeout: float, on_progress: Any
+    ) -> Any:
         """Call a tool, in a new session if the server forgot this one or may be restarted."""
         try:
-            return await (session := self.own()).call(name, arguments, timeout)
+            return await (session := self.own()).call(name, arguments, timeout, on_progress)
         except _Gone as gone:
             self._restarts |= gone.is_forgotten  # A new session that fails to open is tried again.
             if not self._restarts:
@@ -200,7 +205,7 @@ class Sessions:
                 closer.daemon = True
                 closer.start()
         try:
-            return await self.own().call(name, arguments, timeout)
+            return await self.own().call(name, arguments, timeout, on_progress)
         except _Gone:
             raise ToolError(
                 "Not run: its MCP server could not be reached again.", retryable=True

@@ -1,7 +1,6 @@
 """The report and the Mermaid text, in a real browser. SHOTS=folder keeps screenshots."""
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -16,17 +15,6 @@ from .samples import AWKWARD, PIECES, awkward_agent_and_run, awkward_policy_and_
 
 pytestmark = pytest.mark.browser
 MERMAID = Path(__file__).parents[2] / ".e2e/js/node_modules/mermaid/dist/mermaid.min.js"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = shutil.which("chromium") or pytest.fail("these tests need `chromium` on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from statemachine_agent.diagrams import draw
 from statemachine_agent.diagrams.chart import Way
 from statemachine_agent.testing import FakeClock, FunctionModel, call, fire, reply
 
-from ..cast import ADD, add, agent, ways_taken
+from ..cast import ADD, add, agent, never_empty, ways_taken
 from ..stacks import SEEDS, STACKS, hostile_agent
 
 
@@ -51,6 +51,7 @@ BUILT_IN = {
     "Fallback": lambda: [m.Fallback(FunctionModel(lambda _: ModelError("down too")))],
     "Guard": lambda: [m.Guard(goal=veto, call=veto, answer=veto)],
     "HistoryWindow": lambda: [m.HistoryWindow(2)],
+    "Inbox": lambda: [m.Inbox(never_empty), m.MaxTurns(4)],
     "Lenient": lambda: [m.Lenient()],
     "MaxTurns": lambda: [m.MaxTurns(3), m.MaxTurns(2, wrap_up=True)],
     "RateLimit": lambda: [m.RateLimit(2), m.Timeout(30)],

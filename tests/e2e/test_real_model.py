@@ -2,9 +2,10 @@ import pytest
 
 from statemachine_agent import Agent, Message, ToolCall
 from statemachine_agent.cli.trace import Trace
-from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudget
+from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudget, before
 from statemachine_agent.models import AnthropicModel, OpenAIChatModel
-from statemachine_agent.policy import Policy, Require
+from statemachine_agent.policy import Confirmed, Policy, Require
+from statemachine_agent.stores import Conversation
 from statemachine_agent.tools import calculator
 
 from ..cast import results
@@ -85,3 +86,23 @@ def test_a_policy_refuses_the_models_call_and_the_run_goes_on(llama):
     assert (first.status, first.refused_by) == ("not_run", "Require(calculator, is_no_product)")
     assert run.turns > 1
     assert run.state == "done" or run.reason == "max_turns"
+
+
+def test_the_models_call_is_confirmed_in_a_conversation(llama, tmp_path):
+    def describe(expression: str) -> str:
+        return f"Shall I work out {expression}?"
+
+    @before("call_model")
+    def with_examples(step):
+        request = step.run.request
+        return step.run.replace(request=request.replace(messages=[*EXAMPLES, *request.messages]))
+
+    policy = Policy(Require(calculator, Confirmed(describe)))
+    stack = [Timeout(300), MaxTurns(4), DoneTool(), with_examples, policy]
+    model, chat = OpenAIChatModel("smol", llama.url), Conversation(tmp_path / "runs.db", "ann")
+    agent = Agent(model, [calculator], "Use the calculator for sums.", stack, max_tokens=96)
+    asking = chat.run(agent, "What is 123 * 456?", on_event=Trace())
+    assert (asking.state, results(asking)) == ("paused", [])
+    run = chat.run(agent, "Yes.", answering=[asking.questions[0].id], on_event=Trace())
+    said = [each.content for each in run.dialogue()]
+    assert said == ["What is 123 * 456?", "Shall I work out 123 * 456?", "Yes.", "56088"]

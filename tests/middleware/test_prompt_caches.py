@@ -10,7 +10,7 @@ from statemachine_agent import middleware as m
 from statemachine_agent.policy import Fact, Phase, Phases, Policy, Require
 from statemachine_agent.stores import Save
 
-from ..cast import add
+from ..cast import add, never_empty
 from ..models.apis import each_api
 
 KEEPING = {
@@ -22,6 +22,7 @@ KEEPING = {
     "Fallback": lambda: m.Fallback("ollama:never"),
     "Guard": lambda: m.Guard(answer=lambda _: "Again."),
     "HistoryWindow": lambda: m.HistoryWindow(100),
+    "Inbox": lambda: m.Inbox(never_empty),
     "Lenient": m.Lenient,
     "MaxTurns": lambda: m.MaxTurns(6, wrap_up=True),
     "RateLimit": lambda: m.RateLimit(10**6),

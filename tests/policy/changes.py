@@ -14,10 +14,22 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from statemachine_agent import Agent, Machine, ToolCall, ToolError, tool
+from statemachine_agent import Agent, Machine, Message, ToolCall, ToolError, tool
 from statemachine_agent import middleware as m
-from statemachine_agent.policy import APPROVED, USER, Fact, From, Phase, Phases, Policy, Require
+from statemachine_agent.policy import (
+    APPROVED,
+    USER,
+    Approved,
+    Confirmed,
+    Fact,
+    From,
+    Phase,
+    Phases,
+    Policy,
+    Require,
+)
 from statemachine_agent.policy.lock import changes_since, lock_of
+from statemachine_agent.stores.confirming import says_yes
 from statemachine_agent.testing import FakeClock, FunctionModel, reply
 from statemachine_agent.tools import Files
 
@@ -49,6 +61,8 @@ CHOICES = {
     "needs_login": [None, "top", "helper"],
     "pays_once": [None, "order_id", "in all"],
     "small": [None, 50, 500],
+    "deploy_needs": [None, APPROVED, Approved("ops"), Approved("legal"), Confirmed()],
+    "yes_is": [None, "yes", "ok"],
     "target_from": [None, [USER], [USER, "login"]],
     "move": [None, "freely", "if approved", "on login"],
     "entries": [None, 1, 2],
@@ -95,6 +109,9 @@ def _rules(design):
     def is_small(euros: int) -> bool:
         return fits(euros, settings)
 
+    word = design.yes_is
+    yield from [Require("pay", Confirmed(is_yes=lambda text: text == word))] if word else []
+    yield from [Require("deploy", design.deploy_needs)] if design.deploy_needs is not None else []
     paid = Fact("paid", "pay", per="order_id" if design.pays_once == "order_id" else None)
     yield from [_login_rule(design)] if design.needs_login == "top" else []
     yield from [Require("pay", ~paid)] if design.pays_once else []
@@ -208,10 +225,17 @@ def _played(agent, plan, allows):
     """What a run did: each attempt of a call, and its answer. Also what a person allowed."""
     run, allowed = agent.run(json.dumps(plan)), set()
     while run.pending:
-        for call in run.pending:
-            own_id = call.id.rpartition("/")[2]
-            allowed |= {own_id} if (is_allowed := allows(own_id)) else set()
-            run = run.allow(call.id) if is_allowed else run.deny(call.id)
+        while question := next(iter(run.questions), None):
+            # What the user says is known by whether it is "yes" or "ok".
+            is_ok = question.role == "user" and says_yes(agent, Message("user", "ok"), question)
+            decision = question.id.rpartition("/")[2].rstrip("+"), question.role, is_ok
+            if allows(decision):
+                allowed |= (
+                    {decision, (decision[0], "", False)} if decision[1] != "user" else {decision}
+                )
+                run = run.allow(question.id, role=question.role)
+            else:
+                run = run.deny(question.id)
         run = agent.run(run)
     # A file outside the folder is refused by the tool itself.
     worked = (e for e in run.calls() if e.call.name != "read_file" or e.status == "ok")

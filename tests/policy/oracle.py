@@ -5,7 +5,7 @@ It hears from the tools themselves when they start and end, and never reads a ru
 
 from typing import NamedTuple
 
-from statemachine_agent.policy import APPROVED, Fact, From, Phase
+from statemachine_agent.policy import APPROVED, Approved, Confirmed, Fact, From, Phase
 from statemachine_agent.policy.language.conditions import Both, Either, Not
 
 KEYS = ("a", "b", "A")
@@ -19,7 +19,8 @@ class Entry(NamedTuple):
     keys: list | None = None
     size: int = 0
     word: str = ""
-    is_approved: bool = False
+    roles: frozenset = frozenset()
+    """The roles of those who saw these very arguments, and allowed them."""
     calls_before: int = 0
     """How many other calls to this tool its run has made."""
 
@@ -94,7 +95,9 @@ class Oracle:
             parts = [self.holds(each, entry) for each in condition.parts]
             return all(parts) if isinstance(condition, Both) else any(parts)
         if condition is APPROVED:
-            return entry.is_approved
+            return bool(entry.roles - {"user"})
+        if isinstance(condition, Approved | Confirmed):
+            return ("user" if isinstance(condition, Confirmed) else condition.role) in entry.roles
         if isinstance(condition, From):
             was_said = condition.from_user and entry.word == "said"
             return was_said or any((tool, entry.word) in self.returned for tool in condition.tools)

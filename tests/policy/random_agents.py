@@ -22,10 +22,13 @@ from statemachine_agent import (
     Transitioned,
     last_run,
 )
+from statemachine_agent.core.values.pending import withdrawn
 from statemachine_agent.middleware import Approval, MaxTurns, Timeout
 from statemachine_agent.policy import (
     APPROVED,
     USER,
+    Approved,
+    Confirmed,
     Fact,
     From,
     Holds,
@@ -58,6 +61,10 @@ def is_good(result: dict) -> bool:
 def is_rare(context: Context) -> bool:
     ran = (each.call for each in context.run.calls() if each.status != "not_run")
     return sum(call.name == context.call.name for call in ran) < 2
+
+
+def describe(ticket: int) -> str:
+    return f"Shall I use ticket={ticket}, then?"
 
 
 def reading(fact):
@@ -187,6 +194,8 @@ class World(ExitStack):
         if tool != "done":
             sources = dice.sample([USER, *TOOLS[3:]], dice.randint(1, 2))
             choices += [APPROVED, Holds(is_small), From("word", *sources)]
+            people = [Confirmed(), Confirmed(describe), Approved("finance"), Approved("legal")]
+            choices += dice.sample(people, 2)
             choices += [] if self.is_plain else [Holds(is_rare)]
         return dice.choice(choices or [self._plain()])
 
@@ -240,7 +249,8 @@ class World(ExitStack):
         given = call.arguments
         keys = self.keys.meant_by(given["key"]) if call.name in KEYED else None
         others = len(self.made[run.id, call.name] - {given["ticket"]})
-        return Entry(call.name, keys, given["size"], given["word"], given in self.allowed, others)
+        roles = frozenset(role for role, seen in self.allowed if seen == given)
+        return Entry(call.name, keys, given["size"], given["word"], roles, others)
 
     def _luck(self, word, ticket):
         """How a call is to end. Its tool gets this among its arguments.
@@ -264,7 +274,7 @@ class World(ExitStack):
 
     async def _work(self, helper, arguments, context, run_tool):
         call, oracles = context.call, [self.oracle]
-        entry, allowed = self._entry(call, context.run), self.allowed
+        entry = self._entry(call, context.run)
         if helper:
             oracles.append(self.below.setdefault(context.run.id, Oracle(self.facts)))
         # A retry after a failure is the same call, and is not judged again.
@@ -275,7 +285,7 @@ class World(ExitStack):
         for each in oracles:
             each.start(call.name, entry.keys)
         self.made[context.run.id, call.name].add(call.arguments["ticket"])
-        self.tally["calls"] += 1
+        self.tally.update(["calls", *(f"calls allowed by {r or 'anybody'}" for r in entry.roles)])
         luck = self._luck(entry.word, call.arguments["ticket"])
         status, phase = "unknown", self.oracle.phase
         try:
@@ -293,8 +303,8 @@ class World(ExitStack):
                 each.end(entry, status, result, self.keys.meant_by(result and result["key"]))
             self.endings[call.arguments["ticket"]] = status, call.arguments
             self.outcomes[repr(call.arguments)] = status
-            if status != "failed" and entry.is_approved and call.arguments in allowed:
-                allowed.remove(call.arguments)
+            if status != "failed":  # A decision is good for one call that may have worked.
+                self._forget_decisions_on(call)
             if oracles[0].phase != phase and not helper:
                 self.broken.add("phases, which moved while a call ran")
 
@@ -359,6 +369,8 @@ class World(ExitStack):
                     # The user writes again. The history lacks the newest reply's results.
                     self.oracle.phase = self.phase_at_reply
                     break
+                if run.pending and not is_last and self.dice.random() < 0.3:
+                    run = await self._withdrawn(self._decided(run, some=0.3))
             if run.answer is not None:
                 self._check(Entry("done"), [*self.rules, *self.candidates], self.oracle)
             runs.append(run)
@@ -372,11 +384,31 @@ class World(ExitStack):
             self.tally["calls cut short"] += 1
             return last_run(crash)
 
-    def _decided(self, run):
-        for call in run.pending:
-            luck = self.dice.random()
-            arguments = self._arguments(call.name) if luck < 0.15 else call.arguments
-            if luck < 0.8:
-                self.allowed.append(arguments)
-            run = run.allow(call.id, arguments) if luck < 0.8 else run.deny(call.id)
+    async def _withdrawn(self, run):
+        """What a `Conversation` does when the user writes again. No call may run after that."""
+        self.tally["withdrawals"] += 1
+        self.allowed.clear()
+        (stop := asyncio.Event()).set()
+        return await self.agent.arun(withdrawn(run), on_event=self._observe, stop=stop)
+
+    def _forget_decisions_on(self, call):
+        self.allowed[:] = [(role, seen) for role, seen in self.allowed if seen != call.arguments]
+
+    def _decided(self, run, some=0.9):
+        """People answer the open questions in any order, and may leave some for later."""
+        dice = self.dice
+        while run.questions and dice.random() < some:
+            question, luck = dice.choice(run.questions), dice.random()
+            call, role = question.call, question.role or dice.choice(["", "", "finance"])
+            if luck < 0.04:
+                run = run.edit_call(call.id, self._arguments(call.name))
+            elif luck < 0.85:
+                arguments = self._arguments(call.name) if luck < 0.16 else call.arguments
+                self.tally["edits"] += arguments != call.arguments
+                if f"ticket={call.arguments['ticket']}," not in question.text.replace(")", ","):
+                    self.broken.add("a question, whose words were about other arguments")
+                self.allowed.append((role, arguments))
+                run = run.allow(call.id, arguments, role=role)
+            else:
+                run = run.deny(call.id)
         return run

@@ -1,5 +1,7 @@
 """The middleware of the random agents: every built-in one, and those that users write by hand."""
 
+from queue import Queue
+
 from opentelemetry.trace import NoOpTracerProvider
 
 from statemachine_agent import ToolError
@@ -21,6 +23,12 @@ def built_in(dice, folder):
     async def some_tools(step):
         return [each.name for each in step.agent.tools if dice.random() < 0.9]
 
+    def typed_meanwhile(step):
+        inbox = Queue()
+        if dice.random() < 0.2:
+            inbox.put("I said so again.")
+        return inbox
+
     async def prompt(step):
         return "Be kind."
 
@@ -33,6 +41,7 @@ def built_in(dice, folder):
         "Fallback": lambda: m.Fallback(other_model),
         "Guard": lambda: m.Guard(call=mostly, answer=mostly),
         "HistoryWindow": lambda: m.HistoryWindow(6),
+        "Inbox": lambda: m.Inbox(typed_meanwhile),
         "Lenient": m.Lenient,
         "MaxTurns": lambda: m.MaxTurns(dice.randint(3, 9), wrap_up=True),
         "RateLimit": lambda: m.RateLimit(10**6),

@@ -268,6 +268,7 @@ HARMLESS = {
     # These choose the model, or what it is shown or told.
     m.Fallback: "models",
     m.HistoryWindow: "messages tokens down_to",
+    m.Inbox: "queue_of",
     m.Retry: "attempts backoff max_wait",
     m.Summarize: "messages tokens model max_tokens prompt",
     m.SystemPrompt: "write",
@@ -284,7 +285,7 @@ HARMLESS = {
     m.ToolRetry: "backoff",
     # These differ between machines, hold keys, or say how long to wait.
     Quota: "store",
-    MCPServer: "env headers timeout restart",
+    MCPServer: "env headers timeout restart progress",
 }
 
 

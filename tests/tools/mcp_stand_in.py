@@ -36,6 +36,8 @@ async def call_tool(context, parameters):
     elif name == "die":
         os._exit(1)
     elif name == "env":
+        await context.session.report_progress(1, 2)
+        await context.session.report_progress(2, 2, "Nearly there")
         text = os.environ.get(parameters.arguments["text"], "unset")
     elif name == "data":
         return types.CallToolResult(content=[], structured_content={"n": 1})

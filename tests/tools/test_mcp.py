@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from statemachine_agent import ToolError, ToolRegistry
+from statemachine_agent import ToolError, ToolProgress, ToolRegistry
 from statemachine_agent.middleware import Timeout, ToolCallLimit
 from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.testing import call, reply
@@ -173,3 +173,11 @@ def test_a_policy_governs_a_servers_tools_by_their_schemas():
         with pytest.raises(ValueError, match="get_current_time has no argument 'source_timezone'"):
             agent(tools=server, middleware=[Policy(Require("get_current_time", is_utc))])
     assert [each.status for each in run.calls()] == ["not_run", "ok", "ok"]
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_servers_progress_becomes_events_only_if_asked_for(progress):
+    with MCPServer(STAND_IN, env={"GIVEN": "yes"}, progress=progress) as server:
+        events = list(agent(call("env", text="GIVEN"), "Done.", tools=server).stream("Go."))
+    texts = [each.text for each in events if isinstance(each, ToolProgress)]
+    assert (texts, results(events[-1].run)) == (["1 of 2", "Nearly there"] * progress, ["yes"])

@@ -227,10 +227,10 @@ async def _admit(
 def _turn_away(scope: Scope, ticket: Ticket, call: ToolCall, refusal: Refusal) -> NoReturn:
     active, reason = ticket.call, refusal.reason
     attempts = active.attempts_before(call)
-    if refusal.asks and scope.can_pause and not attempts and not active.has_ended:
-        active.record(lifecycle.held_by_rule, call, refusal.rule, ticket.tick)
+    if refusal.needs and scope.can_pause and not attempts and not active.has_ended:
+        active.record(lifecycle.held_by_rule, call, refusal.rule, refusal.needs, ticket.tick)
         raise CallWaits
-    if refusal.asks and not scope.can_pause:
+    if refusal.needs and not scope.can_pause:
         reason += _CANNOT_ASK
     if any(each.state != "failed" for each in attempts):
         reason += " An earlier attempt at this call may have done its work."

@@ -11,7 +11,7 @@ from ..machine.program import Program
 from ..machine.router import STEP_LIMIT, Route
 from ..values.call import Slot, abandoned, is_same_call, to_message
 from ..values.errors import ContractError
-from ..values.event import RunEnded, ToolCallEnded, Transitioned
+from ..values.event import RunEnded, TextDiscarded, ToolCallEnded, Transitioned
 from ..values.log import Log
 from ..values.message import Message, ToolCall
 from ..values.path import Checkpoint, Hop
@@ -34,6 +34,8 @@ def commit(scope: Scope, run: Run) -> tuple[Run, Route]:
 
     if observers.listening:
         observers.post_user_messages(run)
+        if run.marks is not before.marks and _has_newly_refused_text(before, run):
+            observers.post(TextDiscarded, run)
     if run.reason and not scope.program.may_redact:
         run = run.replace(partial_text=scope.model_calls.text_cut_short())
     run = scope.commit(_moved(scope, run, route))
@@ -42,6 +44,11 @@ def commit(scope: Scope, run: Run) -> tuple[Run, Route]:
         if run.state in RESTING:
             observers.post(RunEnded, run)
     return run, route
+
+
+def _has_newly_refused_text(before: Run, run: Run) -> bool:
+    new = (run.messages[i] for i, mark in run.marks.items() if mark and not before.marks.get(i))
+    return any(each.role == "assistant" and each.content for each in new)
 
 
 def _halted_by_a_limit(scope: Scope, run: Run, route: Route) -> Run | None:

@@ -10,7 +10,7 @@ from ..concurrency.tasks import spawn
 from ..judging import Touched, waves
 from ..machine.program import Program
 from ..middleware import Step
-from ..values.call import Slot, abandoned, cut_short, reported
+from ..values.call import Slot, abandoned, cut_short, reported, unreported
 from ..values.errors import Halt
 from ..values.event import CallDecided, ToolCallEnded
 from ..values.history import events_of
@@ -42,11 +42,11 @@ async def run_open_calls(step: Step) -> Run:
 def report_decisions(step: Step) -> Run:
     """Tell observers of each decision that they have not heard of, and mark it as reported."""
     run, observers = step.run, scope_of(step).observers
-    new = [slot for slot in run.batch if slot.decision and not slot.is_reported]
+    new = [(slot, each) for slot in run.batch if slot.decision for each in unreported(slot)]
     if not new or not observers.listening:
         return run
-    for slot in new:
-        observers.post(CallDecided, run, slot.call, slot.decision)
+    for slot, decision in new:
+        observers.post(CallDecided, run, slot.call, decision)
     return run.replace(batch=tuple(map(reported, run.batch)))
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..concurrency.tasks import spawn
 from ..limits.deadline import Watchdog
 from ..middleware import Step
-from ..values.event import Event, Observer, TextDelta, TextDiscarded, UserMessage
+from ..values.event import Event, Observer, ReasoningDelta, TextDelta, TextDiscarded, UserMessage
 from ..values.run import Run
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class TextStream:
         self._observers, self._watchdog, self._newest = observers, watchdog, newest
         self._shown: list[str] = []
         self._discarded: list[str] = []
-        self._is_closed = False
+        self._has_reasoning = self._is_closed = False
 
     @property
     def last_shown(self) -> str:
@@ -151,10 +151,17 @@ class TextStream:
             self._observers.post(TextDelta, self._newest(), text)
             await self._observers.deliver()
 
+    async def add_reasoning(self, text: str) -> None:
+        if text and not self._is_closed and not self._watchdog.gave_up:
+            self._has_reasoning = True
+            self._observers.post(ReasoningDelta, self._newest(), text)
+            await self._observers.deliver()
+
     def discard(self) -> None:
         """Take back what was shown, because its attempt failed or its reply was replaced."""
-        if self._shown and not self._is_closed:
-            self._shown, self._discarded = [], self._shown
+        if (self._shown or self._has_reasoning) and not self._is_closed:
+            self._discarded = self._shown or self._discarded
+            self._shown, self._has_reasoning = [], False
             self._observers.post(TextDiscarded, self._newest())
 
     def close(self, text: str) -> None:

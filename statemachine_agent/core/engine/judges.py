@@ -12,7 +12,14 @@ from ..concurrency.tasks import tracked_work
 from ..judging import STILL_RUNNING, Case, Judge, Refusal, Remarks, Straggler, Touch, Touched
 from ..limits.deadline import Watchdog
 from ..middleware import Step
-from ..values.call import Slot, attempts_of, is_same_call, with_end_tick, with_rule_errors
+from ..values.call import (
+    Slot,
+    attempts_of,
+    is_same_call,
+    roles_allowing,
+    with_end_tick,
+    with_rule_errors,
+)
 from ..values.errors import Halt, OutcomeUnknown
 from ..values.history import CallEvent, events_of, open_timeline, timeline, walk
 from ..values.message import Message, ToolCall
@@ -75,14 +82,15 @@ class Judges:
         ]
 
     async def refusal(self, case: Case) -> Refusal | None:
-        """The first refusal that no approval would lift; or else the first that one would."""
-        asking = None
+        """The first refusal that no approval would lift; or else one with all that is needed."""
+        asking: list[Refusal] = []
         for judge, is_own in self.all:
             refusal = await judge.refusal(structs.replace(case, is_own=is_own))
-            if refusal and not refusal.asks:
+            if refusal and not refusal.needs:
                 return refusal
-            asking = asking or refusal
-        return asking
+            asking += [refusal] if refusal else []
+        needs = tuple(dict.fromkeys(need for each in asking for need in each.needs))
+        return asking[0]._replace(needs=needs) if asking else None
 
     def tell(self, event: CallEvent) -> None:
         for judge, is_own in self.all:
@@ -185,12 +193,13 @@ class Ticket:
         self.tick = self.judges.tick()
         slot, allowed, attempts = self.call.slot, self.call.allowed, self.call.attempts_before(call)
         approval_still_applies = is_repeat or all(each.state == "failed" for each in attempts)
+        is_allowed = allowed and approval_still_applies and is_same_call(allowed, call)
         case = Case(
             step,
             call.replace(id=slot.call.id),
             Remarks(),
             self.tick,
-            is_approved=bool(allowed and approval_still_applies and is_same_call(allowed, call)),
+            roles=roles_allowing(slot) if is_allowed else frozenset(),
             earlier=self._newest_end(has_next_attempt=True) if self.admitted else None,
             replaced_tick=attempts[-1].began if is_repeat else 0,
             stragglers=[each for each in stragglers() if not self._repeats(each, call)],
@@ -198,7 +207,7 @@ class Ticket:
         refusal = await self.judges.refusal(case)
         if case.remarks.errors:
             self.call.record(with_rule_errors, case.remarks.errors)
-        if self.call.has_ended and self.touches and (refusal is None or refusal.asks):
+        if self.call.has_ended and self.touches and (refusal is None or refusal.needs):
             return Refusal(STILL_RUNNING, "This call has ended, so it cannot run again.")
         return refusal
 

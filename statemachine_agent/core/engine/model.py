@@ -40,7 +40,7 @@ async def ask(step: Step, request: Request, is_turn: bool = False) -> Reply:
     text, request = None, scope.model_calls.with_notices(request, step.run.messages)
     if is_turn and scope.observers.listening:
         text = TextStream(scope.observers, scope.watchdog, lambda: scope.newest)
-        request = request.replace(on_text=text.add)
+        request = request.replace(on_text=text.add, on_reasoning=text.add_reasoning)
 
     call = ModelCall(is_turn, text, 0 if is_turn else text_checksum(request))
     scope.model_calls.begun.append(call)

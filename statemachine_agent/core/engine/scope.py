@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from ..concurrency import threads
+from ..concurrency.tasks import spawn
 from ..functions.context import Context
 from ..judging import CUT_SHORT
 from ..limits.deadline import Overdue, StopSignal, Watchdog
@@ -19,7 +20,7 @@ from ..machine.outlining import outline_of
 from ..middleware import Next, NextModel, NextTool, Step
 from ..values.call import attempt_began
 from ..values.errors import ToolError
-from ..values.event import Observer
+from ..values.event import Observer, ToolProgress
 from ..values.message import ToolCall
 from ..values.model import Reply, Request
 from ..values.run import RESTING, Run
@@ -187,6 +188,12 @@ class Scope:
         except ToolError as error:
             return str(error)
         return None
+
+    def report_progress(self, step: Step, text: str) -> None:
+        """It may be called on any thread. The event is posted at once, to keep its place."""
+        if self.observers.listening and not (active := step._tool_call).has_ended:
+            self.observers.post(ToolProgress, self.newest, active.asked, text)
+            self._loop.call_soon_threadsafe(lambda: spawn(self.observers.deliver()))
 
     def ask(self, step: Step, request: Request) -> Awaitable[Reply]:
         return self.hooks.ask(step, request)

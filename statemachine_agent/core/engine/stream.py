@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from ..concurrency.tasks import spawn
 from ..values.errors import attach_run
-from ..values.event import Event, Observer, TextDelta
+from ..values.event import Event, Observer, ReasoningDelta, TextDelta
 from .loop import drive
 from .scope import Scope
 
@@ -30,7 +30,7 @@ async def stream(open_scope: Callable[[Observer], Scope]) -> AsyncGenerator[Even
             return None
         if not unread:
             has_news.set()
-        may_go_on = type(event) is TextDelta and len(unread) < _PIECES_AHEAD
+        may_go_on = type(event) in (TextDelta, ReasoningDelta) and len(unread) < _PIECES_AHEAD
         unread.append((event, handled := None if may_go_on else asyncio.Event()))
         return handled.wait() if handled else None
 

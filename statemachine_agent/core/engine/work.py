@@ -6,8 +6,8 @@ from ..machine.table import State
 from ..middleware import Next, Step
 from ..values.message import Message
 from ..values.pending import with_pending_ids
-from ..values.run import Run
-from ..values.story import FROM_MIDDLEWARE
+from ..values.run import FROM_USER, Run
+from ..values.story import FROM_MIDDLEWARE, MID_RUN
 from .dispatch import report_decisions, run_open_calls
 from .model import ask
 from .scope import scope_of
@@ -28,13 +28,20 @@ def work_of(state: State) -> Next:
 
 async def assemble(step: Step) -> Run:
     """Append the feedback from the last turn, and set the request."""
-    run, messages = step.run, step.run.messages
-    if run.feedback:
-        messages = messages.plus(
-            *(Message("user", text, story=FROM_MIDDLEWARE) for text in run.feedback)
-        )
-    request = scope_of(step).program.request(messages, run.marks)
-    return run.replace(messages=messages, request=request, reply=None, proposal=None, feedback=())
+    run = _with_feedback_appended(step.run) if step.run.feedback else step.run
+    request = scope_of(step).program.request(run.messages, run.marks)
+    return run.replace(request=request, reply=None, proposal=None)
+
+
+def _with_feedback_appended(run: Run) -> Run:
+    notes = dict(run.notes)
+    from_user = notes.pop(FROM_USER, ())
+    told = (
+        Message("user", text, story=MID_RUN if text in from_user else FROM_MIDDLEWARE)
+        for text in run.feedback
+    )
+    run = run.replace(messages=run.messages.plus(*told), feedback=())
+    return run.replace(notes=notes) if from_user else run
 
 
 async def call_model(step: Step) -> Run:

@@ -13,9 +13,10 @@ from ..values.run import Run
 Deps = TypeVar("Deps")
 
 
-class _HasDeadline(Protocol):
+class _CallsStep(Protocol):
     @property
     def time_left(self) -> float: ...
+    def _report_progress(self, text: str) -> None: ...
 
 
 class Context(Struct, Generic[Deps], frozen=True, repr_omit_defaults=True):
@@ -31,7 +32,7 @@ class Context(Struct, Generic[Deps], frozen=True, repr_omit_defaults=True):
     """The call that the tool is answering."""
     deps: Deps
     """What the caller of the run passed as `deps=`."""
-    _step: _HasDeadline | None = None
+    _step: _CallsStep | None = None
     """The `Step` that the call is part of, which the engine needs to run a sub-agent under it."""
     _sub_run_to_resume: Run | None = None
     """For a sub-agent's call, the run that it had begun before a pause or a crash."""
@@ -40,3 +41,15 @@ class Context(Struct, Generic[Deps], frozen=True, repr_omit_defaults=True):
     def time_left(self) -> float:
         """The seconds until this call's deadline; infinite if it has none."""
         return self._step.time_left if self._step else math.inf
+
+    def progress(self, text: str) -> None:
+        """Tell observers how the call is getting on, with a `ToolProgress` event.
+
+        It never waits, and works in sync and async tools. It does nothing once the call has ended,
+        or in an isolated tool.
+
+        Args:
+            text: What to show, such as "3 of 10 files are read". The model is not told.
+        """
+        if self._step:
+            self._step._report_progress(str(text))  # noqa: SLF001

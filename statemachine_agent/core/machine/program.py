@@ -169,7 +169,7 @@ class Program:
         if run.proposal is not None and not state.starts_over_at:
             return run  # Whatever judges the answer must see the reply that it came from.
         if run.reply and run.request:  # The old request would look unanswered, and be sent again.
-            run = run.replace(request=self.request(run.messages))
+            run = run.replace(request=self.request(run.messages, run.marks))
         # The reply is dropped, so that a middleware does not count the same turn a second time.
         return run.replace(state=state.starts_over_at or state.name, reply=None)
 

@@ -16,13 +16,26 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal
 
+import attrs
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .arguments import decode_arguments
 from .message import Message, ToolCall
 from .model import Reply
-from .story import AttemptRecord, Decision, Judged, Status, Story, SubRuns, WhyNotRun
+from .story import (
+    ANY_APPROVAL,
+    AttemptRecord,
+    Decision,
+    Judged,
+    Need,
+    Status,
+    Story,
+    SubRuns,
+    WhyNotRun,
+    decisions_up_to,
+    roles_in_force,
+)
 
 AttemptOutcome = Literal["ok", "failed", "unknown"]
 CallState = (
@@ -76,9 +89,9 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
     pending: bool = False
     """Whether it waits for a person's decision."""
     allowed: ToolCall | None = None
-    """The call as a person allowed it, if one did, until it has its result."""
+    """The call as a person last allowed it, if one did, until it has its result."""
     decision: Decision | None = None
-    """What was decided about it, if anything."""
+    """The newest decision about it, if there is one. That lists any earlier ones."""
     pending_id: str = ""
     """The id that it has, or had, in `Run.pending`."""
     status: Status | None = None
@@ -95,6 +108,10 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
     """Each time that its tool was entered. `Run.calls` gives these with their arguments."""
     why_not_run: WhyNotRun | None = None
     """Why it has a result although its tool was never entered."""
+    needs: tuple[Need, ...] = ()
+    """Whose decisions it still waits for, if a rule names a role or the user."""
+    earlier_reported: int = 0
+    """How many of the decisions before `decision` observers have been told of."""
 
     @property
     def outcome(self) -> Status:
@@ -187,6 +204,11 @@ def has_given_result(slot: Slot) -> bool:
     return slot.result is not None and not slot.result.is_error and slot.outcome == "not_run"
 
 
+def roles_allowing(slot: Slot) -> frozenset[str]:
+    """The roles in which people have allowed `slot.allowed`. Format 1 kept no decision for that."""
+    return (roles_in_force(slot.decision) or frozenset([""])) if slot.allowed else frozenset()
+
+
 def is_same_call(one: ToolCall, other: ToolCall) -> bool:
     """Whether two calls go to the same tool with the same arguments, whatever their ids."""
     return one is other or (one.name == other.name and one.arguments == other.arguments)
@@ -212,39 +234,58 @@ def slots_for(reply: Reply, position: int) -> tuple[Slot, ...]:
 def edited(slot: Slot, arguments: Any, *, is_shown: bool = False) -> Slot:
     """The call gets other arguments. `is_shown` says that a person has seen the old ones."""
     shown = slot.shown or (slot.call if is_shown else None)
+    if slot.needs and arguments != slot.call.arguments:  # A rule's words were about the old ones.
+        slot = replace(slot, needs=tuple(Need(each.roles) for each in slot.needs))
     return replace(_with_call(slot, slot.call.replace(arguments=arguments)), shown=shown)
 
 
-def held(slot: Slot) -> Slot:
-    """The call waits for a decision. It drops any result or decision, and keeps its attempts."""
+def held(slot: Slot, keeps_decisions: bool = False) -> Slot:
+    """The call waits for a decision. It drops any result, and keeps its attempts.
+
+    It drops its decisions too, unless one was given in a role. The user's yes must not be lost
+    because an `Approval` asks next.
+    """
     # A call that waits for a second time gets a new id, or an old decision could reach it.
     waited_before = slot.pending_id and not slot.pending
     pending_id = f"{slot.pending_id}+" if waited_before else slot.pending_id
     asked = Slot(slot.call, pending_id=pending_id, runs=slot.runs, attempts=_closed_attempts(slot))
+    if slot.allowed and (keeps_decisions or any(e.role for e in decisions_up_to(slot.decision))):
+        asked = replace(slot, started=False, pending_id=pending_id, attempts=asked.attempts)
     return _checked(asked, replace(asked, pending=True))
 
 
-def held_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
-    """A rule makes the call wait for a person, with the arguments that the rule saw."""
-    return replace(held(_with_call(slot, call)), judged=Judged(asked_by=rule, asked_at=tick))
+def held_by_rule(slot: Slot, call: ToolCall, rule: str, needs: tuple[Need, ...], tick: int) -> Slot:
+    """A rule makes the call wait for people, with the arguments that the rule saw."""
+    is_as_allowed = bool(slot.allowed and is_same_call(slot.allowed, call))
+    slot = held(_with_call(slot, call), keeps_decisions=is_as_allowed)
+    needs = () if set(needs) == {ANY_APPROVAL} else needs
+    return replace(slot, needs=needs, judged=Judged(asked_by=rule, asked_at=tick))
 
 
 def with_pending_id(slot: Slot, pending_id: str) -> Slot:
     return replace(slot, pending_id=pending_id)
 
 
-def allowed(slot: Slot, arguments: dict[str, Any] | None, by: str) -> Slot:
-    """A person lets the call run, as it stands or with other arguments."""
+def allowed(slot: Slot, arguments: dict[str, Any] | None, decision: Decision) -> Slot:
+    """A person lets the call run, as it stands or with other arguments.
+
+    It goes on waiting if it needs others too. After an edit it does not, since the rules must say
+    whom the new arguments need.
+    """
     shown = slot.shown or slot.call
-    slot = slot if arguments is None else edited(slot, arguments)
-    decision = Decision("allowed" if slot.call == shown else "edited", by)
-    after = replace(slot, pending=False, allowed=slot.call, decision=decision, shown=None)
+    after = slot if arguments is None else edited(slot, arguments)
+    needs = tuple(each for each in slot.needs if not each.is_met_by([decision.role]))
+    if after.call != shown:
+        decision, needs = attrs.evolve(decision, verdict="edited"), ()
+    others_saw_it = after.allowed is not None and is_same_call(after.allowed, after.call)
+    after = _with_decision(after, decision, cancels_others=not others_saw_it)
+    after = replace(after, pending=bool(needs), needs=needs, allowed=after.call, shown=None)
     return _checked(slot, after)
 
 
 def denied(slot: Slot, decision: Decision) -> Slot:
     text = f"Not run: permission was denied. {decision.reason}".strip()
-    return answered(replace(slot, is_reported=False), text, True, decision)
+    return answered(slot, text, True, decision)
 
 
 def decided_by_function(slot: Slot, verdict: object, by: str) -> Slot:
@@ -257,6 +298,11 @@ def decided_by_function(slot: Slot, verdict: object, by: str) -> Slot:
 def reported(slot: Slot) -> Slot:
     """Observers have been told of the call's decision, if it has one."""
     return replace(slot, is_reported=True) if slot.decision else slot
+
+
+def unreported(slot: Slot) -> tuple[Decision, ...]:
+    """The decisions that observers have yet to be told of."""
+    return () if slot.is_reported else decisions_up_to(slot.decision)[slot.earlier_reported :]
 
 
 def refused_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
@@ -353,20 +399,21 @@ def abandoned(slot: Slot, cause: str, why_not_run: WhyNotRun = "skipped") -> Slo
 
 def answered(slot: Slot, content: str, is_error: bool, decision: Decision | None = None) -> Slot:
     """A person or a middleware gives the call its result, or rewrites the one that it has."""
-    result, decision = slot.call.result(content, is_error=is_error), decision or slot.decision
+    result = slot.call.result(content, is_error=is_error)
+    slot = _with_decision(slot, decision) if decision else slot
     if slot.result:  # How its tool ended stays on record.
         status = slot.outcome if slot.started else slot.status
         result = result.replace(story=slot.result.story)  # So does the mark on a cut result.
-        return replace(slot, result=result, decision=decision, status=status)
+        return replace(slot, result=result, status=status)
     why: WhyNotRun | None = None
     if slot.started:  # It was cut short. Only a result that is no error settles that doubt.
         slot = attempt_moved(slot, -1, "running")
         slot = attempt_moved(slot, -1, "unknown" if is_error else "ok")
-    elif decision and decision.verdict == "denied":
+    elif slot.decision and slot.decision.verdict == "denied":
         why = "denied"
     else:
         why = "refused" if is_error and not slot.pending else "answered"
-    after = replace(slot, result=result, pending=False, allowed=None, decision=decision)
+    after = replace(slot, result=result, pending=False, allowed=None, needs=())
     return _checked(slot, replace(after, why_not_run=why))
 
 
@@ -453,6 +500,19 @@ def _checked(before: Slot, after: Slot) -> Slot:
     if source != dest and (source, dest) not in MOVES:
         raise RuntimeError(f"the call to {after.call.name} cannot go from {source} to {dest}")
     return after
+
+
+def _with_decision(slot: Slot, decision: Decision, cancels_others: bool = False) -> Slot:
+    earlier = tuple(
+        attrs.evolve(each, earlier=(), is_cancelled=each.is_cancelled or cancels_others)
+        for each in decisions_up_to(slot.decision)
+    )
+    return replace(
+        slot,
+        decision=attrs.evolve(decision, earlier=earlier),
+        is_reported=False,
+        earlier_reported=len(earlier) - len(unreported(slot)),
+    )
 
 
 def _with_call(slot: Slot, call: ToolCall) -> Slot:

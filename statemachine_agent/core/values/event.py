@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -27,6 +27,18 @@ class Event:
     depth: int = attrs.field(default=0, kw_only=True)
     """0 in the run that was called, 1 in its sub-agents, and so on."""
 
+    def to_dict(self) -> dict[str, Any]:
+        """Turn the event into plain JSON data, as `EventLog` writes it.
+
+        Returns:
+            Its own fields, its class's name as "event", its run's id as "run", and the present
+            "time". A request is cut down to its size, and a `RunEnded` has the run's outcome.
+            Vendor fields and the bytes of images are left out.
+        """
+        from .event_data import as_data
+
+        return as_data(self)
+
 
 Observer = Callable[[Event], object]
 """A function of one event. An async one is awaited before the run goes on."""
@@ -34,7 +46,7 @@ Observer = Callable[[Event], object]
 
 @attrs.frozen(slots=False)
 class UserMessage(Event):
-    """A message with the role of the user was added: the goal, or feedback from a middleware."""
+    """A message with the role of the user was added: the goal, a later one, or feedback."""
 
     message: Message
     """The message, as it stands in the history."""
@@ -59,8 +71,19 @@ class TextDelta(Event):
 
 
 @attrs.frozen(slots=False)
+class ReasoningDelta(Event):
+    """The next piece of the model's reasoning, from an adapter with `show_reasoning=True`."""
+
+    text: str
+    """The new piece. No middleware has seen it, and it is no part of the reply's text."""
+
+
+@attrs.frozen(slots=False)
 class TextDiscarded(Event):
-    """The pieces of this turn so far are void: the attempt failed, or its reply was replaced."""
+    """The pieces of this turn so far are void.
+
+    The attempt failed, its reply was replaced, or a rule or a `Guard` refused it as an answer.
+    """
 
 
 @attrs.frozen(slots=False)
@@ -120,6 +143,16 @@ class Refused(Event):
     """What the model is told."""
     error: Exception | None = None
     """The exception, if a function of the rule raised one. That is a bug in the function."""
+
+
+@attrs.frozen(slots=False)
+class ToolProgress(Event):
+    """A tool that is still running has called `context.progress`."""
+
+    call: ToolCall
+    """Its call."""
+    text: str
+    """What it has said. The model is not told."""
 
 
 @attrs.frozen(slots=False)

@@ -44,7 +44,7 @@ def fork(run: Run, turn: int) -> Run:
             f"run {run.id} was saved in format 1, which did not keep its notes after turn {turn}; "
             f"it can be forked at turn 0 or {run.turns}"
         )
-    return _with_new_ids(_at_its_end(run)).replace(forked_from=fresh.forked_from)
+    return _with_new_ids(_at_its_end(run)).replace(forked_from=fresh.forked_from, conversation=None)
 
 
 def _at_its_end(run: Run) -> Run:

@@ -115,6 +115,10 @@ class Request(Value):
 
     The machine sets it only when the run has an observer.
     """
+    on_reasoning: Callable[[str], Awaitable[None]] | None = attrs.field(
+        default=None, kw_only=True, eq=False, repr=False
+    )
+    """The same for the pieces of its reasoning, if the model has been asked to show that."""
 
 
 @attrs.frozen(slots=False)

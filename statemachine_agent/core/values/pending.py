@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from .call import Slot, abandoned, to_message, with_pending_id, with_sub_runs
+from .call import Slot, abandoned, denied, to_message, with_pending_id, with_sub_runs
 from .history import walk
 from .path import Hop
+from .questions import decision_on, question_to_user
 from .run import Run
 from .story import SubRuns
 
@@ -48,7 +49,9 @@ def with_pending_ids(run: Run) -> Run:
     """
     if run.state != "paused" or all(slot.pending_id for slot in pending_slots(run)):
         return run
-    slots = (node.item for node in walk(run, run.goal_index) if isinstance(node.item, Slot))
+    # A user's yes is sent to a conversation and not to a run, so its ids differ from earlier runs'.
+    start = 0 if any(slot.needs for slot in pending_slots(run)) else run.goal_index
+    slots = (node.item for node in walk(run, start) if isinstance(node.item, Slot))
     used = Counter((slot.pending_id or slot.call.id).rstrip("+") for slot in slots)
     unnamed = Counter(s.call.id.rstrip("+") for s in pending_slots(run) if not s.pending_id)
     taken = set(used - unnamed)
@@ -75,6 +78,31 @@ def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
         waiting = f"those that are: {ids}" if ids else "none is"
         raise ValueError(f"no call {call_id!r} of run {run.id} is pending; {waiting}")
     return map_pending(run, lambda slot, _: decide(slot) if slot is slots[0] else slot)
+
+
+def withdrawn(run: Run) -> Run:
+    """Deny every pending call, because the user has written something else. The model is told so.
+
+    The result of a sub-agent's call says it too, since the top model never sees those below.
+    """
+
+    def deny(slot: Slot, holder: Run) -> Slot:
+        return denied(slot, decision_on(slot, "denied", "", reason=_why_withdrawn(slot)))
+
+    def stopped(before: Slot, after: Slot) -> Slot:
+        if not (sub_run := before.sub_run_under_way):
+            return after
+        why = " ".join(map(_why_withdrawn, pending_slots(sub_run)))
+        return abandoned(after, f"its sub-agent was stopped. {why}".rstrip(". "))
+
+    run = with_pending_ids(run)
+    return run.replace(batch=tuple(map(stopped, run.batch, map_pending(run, deny).batch)))
+
+
+def _why_withdrawn(slot: Slot) -> str:
+    if question := question_to_user(slot):
+        return f'The user was asked "{question}" and did not say yes.'
+    return f"The user withdrew the call to {slot.call.name} while it waited for approval."
 
 
 def with_sub_runs_halted(slot: Slot) -> Slot:

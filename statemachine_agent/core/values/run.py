@@ -21,6 +21,7 @@ from .model import Reply, Request, Usage, as_messages
 from .outline import Outline
 from .path import Gauge as Gauge
 from .path import Hop
+from .questions import Question, decision_on, questions_about
 from .story import Decision, Mark, Status
 
 RESTING = ("done", "halted", "paused")
@@ -31,6 +32,8 @@ _DUE_HALT = "statemachine_agent.wrap_up"
 """The note that `halt_after_turn` writes. Saved runs have it under this name."""
 _LASTING = "statemachine_agent.lasting"
 """The note that lists the keys of the notes which last a conversation."""
+FROM_USER = "statemachine_agent.from_user"
+"""The note that lists the texts in `feedback` which the user wrote."""
 
 
 # It has no slots, so that `replace`, which runs about ten times a turn, is one copy of a dict.
@@ -104,6 +107,8 @@ class Run:
     """The working state that it last paused in, and goes back to."""
     forked_from: tuple[str, int] | None = None
     """For a fork, the id of the run that it came from, and the turn."""
+    conversation: str | None = attrs.field(default=None, eq=False)
+    """The name of the `Conversation` that it is a run of; or None."""
     outline: Outline | None = attrs.field(default=None, eq=False)
     """The states and limits of the agent that last advanced it, so that it can be drawn."""
 
@@ -138,6 +143,17 @@ class Run:
 
         slots = pending_slots(with_pending_ids(self))
         return [slot.call.replace(id=slot.pending_id or slot.call.id) for slot in slots]
+
+    @property
+    def questions(self) -> list[Question]:
+        """What people are being asked now about the calls in `pending`.
+
+        A call may have a question for each of several roles. Staff are asked once the user has
+        confirmed.
+        """
+        from .pending import pending_slots, with_pending_ids
+
+        return [q for slot in pending_slots(with_pending_ids(self)) for q in questions_about(slot)]
 
     @property
     def first_notes(self) -> Mapping[str, Any]:
@@ -182,6 +198,18 @@ class Run:
         nodes = walk(with_pending_ids(self), 0 if history else self.goal_index)
         calls = ((node.item, node.depth) for node in nodes if isinstance(node.item, Slot))
         return [record for slot, depth in calls for record in _records_of(slot, depth)]
+
+    def dialogue(self) -> list[Message]:
+        """Get the messages that a chat page shows, from the start of the history.
+
+        Returns:
+            The user's own messages, the model's text that no rule or `Guard` refused, each question
+            to the user with its reply, and the run's answer. They have no calls. Feedback, results
+            and the text of sub-agents are left out.
+        """
+        from .dialogue import dialogue
+
+        return dialogue(self)
 
     def fork(self, turn: int) -> Run:
         """Go back to a turn, to try another prompt, model or tool result. This run is untouched.
@@ -318,16 +346,21 @@ class Run:
         """
         return self.replace(proposal=answer)
 
-    def tell(self, feedback: str) -> Run:
+    def tell(self, feedback: str, *, from_user: bool = False) -> Run:
         """Send the model a user message at the start of the next turn.
 
         Args:
             feedback: The text of that message.
+            from_user: Whether the user wrote it. It then counts as the caller's own message: for
+                `From(USER)`, for a `Guard`'s check of the goal, and in `dialogue`.
 
         Returns:
             The changed run.
         """
-        return self.replace(feedback=(*self.feedback, feedback))
+        run = self.replace(feedback=(*self.feedback, feedback))
+        if from_user:
+            return run.with_note(FROM_USER, [*self.notes.get(FROM_USER, ()), feedback])
+        return run
 
     def reject(self, feedback: str) -> Run:
         """Withdraw the proposed answer, so that the run takes another turn.
@@ -442,7 +475,7 @@ class Run:
         from .forks import with_other_result
 
         def by_decision(slot: Slot) -> Slot:
-            return lifecycle.answered(slot, content, is_error, Decision("answered", by))
+            return lifecycle.answered(slot, content, is_error, decision_on(slot, "answered", by))
 
         if forked := with_other_result(self, call_id, content, is_error, by):
             return forked
@@ -488,40 +521,55 @@ class Run:
         """
         return self._changed(call_id, lifecycle.held)
 
-    def allow(self, call_id: str, arguments: dict[str, Any] | None = None, by: str = "") -> Run:
-        """Let a pending call run.
+    def allow(
+        self, call_id: str, arguments: dict[str, Any] | None = None, by: str = "", *, role: str = ""
+    ) -> Run:
+        """Let a pending call run. One that needs several roles stays pending until it has them all.
 
         Args:
             call_id: The id of a call in `pending`.
-            arguments: Arguments to run it with in place of its own. They are validated too.
+            arguments: Arguments to run it with in place of its own. They are validated too. An
+                edit cancels the decisions of all other people, who are then asked again.
             by: Who has decided, for the record.
+            role: The role of the question in `questions` that this answers. The caller vouches that
+                the person has it. The role "user" confirms.
 
         Returns:
             The run to go on with, once every pending call is decided.
 
         Raises:
-            ValueError: That call is not pending, as when it has been decided already.
+            ValueError: That call is not pending, as when it has been decided already or
+                withdrawn. Or no question about it is open to that role.
         """
         if arguments is not None and not isinstance(arguments, dict):
             raise TypeError(f"a call's arguments are a dict, not {type(arguments).__name__}")
-        return self._decided(call_id, lambda slot: lifecycle.allowed(slot, arguments, by))
 
-    def deny(self, call_id: str, reason: str = "", by: str = "") -> Run:
+        def allow(slot: Slot) -> Slot:
+            return lifecycle.allowed(slot, arguments, decision_on(slot, "allowed", by, role))
+
+        return self._decided(call_id, allow)
+
+    def deny(self, call_id: str, reason: str = "", by: str = "", *, role: str = "") -> Run:
         """Refuse a pending call. The model gets an error result.
 
         Args:
             call_id: The id of a call in `pending`.
             reason: What to tell the model about why.
             by: Who has decided, for the record.
+            role: The role in which they refuse it. A refusal needs none.
 
         Returns:
             The run to go on with, once every pending call is decided.
 
         Raises:
-            ValueError: That call is not pending, as when it has been decided already.
+            ValueError: That call is not pending, as when it has been decided already. Or a role
+                is given, and no question about the call is open to it.
         """
-        decision = Decision("denied", by, reason=str(reason))
-        return self._decided(call_id, lambda slot: lifecycle.denied(slot, decision))
+
+        def deny(slot: Slot) -> Slot:
+            return lifecycle.denied(slot, decision_on(slot, "denied", by, role, str(reason)))
+
+        return self._decided(call_id, deny)
 
     def decide_call(self, call_id: str, verdict: object, by: str) -> Run:
         """Record a function's decision on an open call. It does not count as a person's approval.
@@ -659,17 +707,22 @@ def _records_of(slot: Slot, depth: int) -> Iterator[CallRecord]:
         yield own
 
 
+def as_users_message(given: object, what: str) -> Message:
+    message = Message("user", given) if isinstance(given, str) else given
+    if not isinstance(message, Message) or message.role != "user":
+        raise TypeError(f"{what} is text or a user's Message, not {type(message).__name__}")
+    if not message.content.strip() and not message.images:
+        raise ValueError(f"{what} is empty; say what the agent should do")
+    return message
+
+
 def new_run(goal: str | Message, history: Iterable[Message]) -> Run:
     """A run that has taken no step. `Agent.start` describes the arguments."""
-    goal = Message("user", goal) if isinstance(goal, str) else goal
-    if not isinstance(goal, Message) or goal.role != "user":
-        raise TypeError(f"the goal is text or a user's Message, not {type(goal).__name__}")
-    if not goal.content.strip() and not goal.images:
-        raise ValueError("the goal is empty; say what the agent should do")
+    goal = as_users_message(goal, "the goal")
     if isinstance(history, Run):
         raise TypeError("history= takes messages; pass run.messages")
     earlier = close_history(history)
-    if goal.story and goal.story.mark:  # It is sent again, so it is checked again.
+    if goal.story and goal.story.author == "caller":  # It is sent again, and checked again.
         goal = goal.replace(story=None)
     return Run(messages=[*earlier, goal], goal_index=len(earlier), marks=marks_in(earlier))
 

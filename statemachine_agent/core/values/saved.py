@@ -66,8 +66,10 @@ def plain_request(run: Run) -> dict[str, Any] | None:
     """The run's request as JSON data, with ranges in place of messages that the history holds."""
     if run.request is None:
         return None
-    fields: dict[str, Any] = plain(run.request.replace(messages=(), on_text=None))
-    del fields["on_text"]
+    fields: dict[str, Any] = plain(
+        run.request.replace(messages=(), on_text=None, on_reasoning=None)
+    )
+    del fields["on_text"], fields["on_reasoning"]
     return fields | {"messages": _spans(run.request.messages, run)}
 
 

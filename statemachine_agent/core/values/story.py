@@ -45,8 +45,60 @@ class Decision:
     """Whether a function decided, such as an `Approval`'s `decide=`."""
     reason: str = attrs.field(default="", kw_only=True, repr=False)
     """The reason that was given for a denial."""
+    role: str = attrs.field(
+        default="", kw_only=True, repr=False, validator=attrs.validators.instance_of(str)
+    )
+    """The role in which it was given, such as "finance". The role "user" confirms."""
+    question: str = attrs.field(default="", kw_only=True, repr=False)
+    """What the user was being asked about the call at that moment, if anything."""
+    reply: str = attrs.field(default="", kw_only=True, repr=False)
+    """The message with which the user said yes, in a `Conversation`."""
+    earlier: tuple[Decision, ...] = attrs.field(default=(), kw_only=True, repr=False)
+    """The decisions on the same call that came before this one, oldest first."""
+    is_cancelled: bool = attrs.field(default=False, kw_only=True, repr=False)
+    """Whether the call was edited afterwards, so that this decision no longer counts."""
 
     __setstate__ = unpickle
+
+
+# An attrs `__init__` has its own globals, in which `typing.get_type_hints` looks this name up.
+Decision.__init__.__globals__["Decision"] = Decision
+
+
+def decisions_up_to(newest: Decision | None) -> tuple[Decision, ...]:
+    """All the decisions on a call, oldest first."""
+    return (*newest.earlier, newest) if newest else ()
+
+
+def roles_in_force(newest: Decision | None) -> frozenset[str]:
+    """The roles in which people have allowed a call. The empty text is a person with no role."""
+    return frozenset(
+        each.role
+        for each in decisions_up_to(newest)
+        if each.verdict in ("allowed", "edited") and not (each.is_automatic or each.is_cancelled)
+    )
+
+
+def was_edited(newest: Decision | None) -> bool:
+    return any(each.verdict == "edited" for each in decisions_up_to(newest))
+
+
+USER_ROLE = "user"
+
+
+class Need(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """A decision that a call waits for. One from any of `roles` will do."""
+
+    roles: tuple[str, ...]
+    """The empty text stands for anybody but the user."""
+    text: str = ""
+    """What to ask the user, if a rule has its own words for that."""
+
+    def is_met_by(self, roles: Iterable[str]) -> bool:
+        return any(role in self.roles or ("" in self.roles and role != USER_ROLE) for role in roles)
+
+
+ANY_APPROVAL = Need(("",))
 
 
 class AttemptRecord(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -160,16 +212,19 @@ class Story:
     """The middleware that cut a part out of the result. No rule reads such a result."""
     mark: Mark = ""
     """Whether its text was refused or blocked. No later run sends blocked text to a model."""
+    is_mid_run: bool = False
+    """Whether the caller wrote it while a run was under way, so that it is no run's goal."""
 
     __setstate__ = unpickle
 
     @property
     def notice(self) -> str:
         """What the model is told ahead of the result, if a person edited its call."""
-        if self.decision is None or self.decision.verdict != "edited" or self.name is None:
+        if self.name is None or not was_edited(self.decision):
             return ""
         arguments = json.dumps(self.arguments, ensure_ascii=False, default=str)
         return f"[A person changed the arguments of this call to: {arguments}]\n"
 
 
 FROM_MIDDLEWARE, FROM_MODEL = Story(author="middleware"), Story(author="model")
+MID_RUN = Story(is_mid_run=True)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from statemachine_agent import Agent, Message, Run, Slot, Story
+from statemachine_agent import Agent, Message, Run, Slot
 from statemachine_agent.core.values.call import to_message, with_substitute_result
+from statemachine_agent.core.values.dialogue import answers_in
 from statemachine_agent.core.values.history import walk
-from statemachine_agent.core.values.marks import mark_of
 
 from ..enforce.policy import Policy
 from ..language.conditions import DONE
@@ -122,26 +121,8 @@ def _with_failures(run: Run, failed: Callable[[str], object]) -> Run:
 
 
 def _answers(run: Run, is_run: bool) -> dict[int, str]:
-    """Find the answers that the user was given: the user spoke next, or the transcript ends there.
-
-    Unlike a list of messages, a real run knows whether its last words were an answer.
-    """
-    answers: dict[int, str] = {}
-    said: str | None = None
-    messages: Sequence[Message] = run.messages
-    for index, message in enumerate(messages):
-        if message.role == "assistant":
-            calls = () if mark_of(message) else message.tool_calls
-            said = None if message.tool_calls or mark_of(message) else message.content or None
-            finishing = {c.id: c.arguments for c in calls if c.name == DONE}
-            text = message.content
-        elif message.role == "tool" and message.tool_call_id in finishing and not message.is_error:
-            given = finishing[message.tool_call_id]
-            answer = given.get("answer") if isinstance(given, dict) else None
-            said = answer or text if isinstance(answer, str | None) else json.dumps(answer)
-        elif message.role == "user":
-            if said is not None and (message.story or Story()).author == "caller":
-                answers[index] = said
-            said = None
-    last = run.answer if is_run else said
-    return answers if last is None else answers | {len(messages): last}
+    """Unlike a list of messages, a real run knows whether its last words were an answer."""
+    answers, end = answers_in(run.messages), len(run.messages)
+    if is_run:
+        answers.pop(end, None)
+    return answers if run.answer is None else answers | {end: run.answer}

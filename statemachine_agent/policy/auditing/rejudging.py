@@ -15,9 +15,10 @@ from statemachine_agent import Context, Message, Run, Slot, ToolCall
 from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.values.history import CallEvent, timeline, walk
+from statemachine_agent.core.values.story import Need, roles_in_force
 
 from ..enforce.knowledge import Knowledge
-from ..enforce.verdict import Verdict, out_of_phase, reason_of
+from ..enforce.verdict import Verdict, needs_of, out_of_phase, reason_of
 from ..enforce.view import run_so_far, with_reply_as_judged
 from ..language.conditions import DONE, Require
 from ..language.holder import rulebooks_of
@@ -36,7 +37,8 @@ class Finding:
     reason: str
     """What the model would have been told."""
     asks: bool
-    """Whether a person's approval would have let it run."""
+    """Whether people's decisions would have let it run."""
+    _needs: tuple[Need, ...] = attrs.field(default=(), repr=False, eq=False, kw_only=True)
 
 
 class Rejudged(NamedTuple):
@@ -129,7 +131,9 @@ class Rejudging:
     def _with_finding(self, judged: Rejudged, more: Finding | None) -> Rejudged:
         first = judged.finding
         if first and more and (self.counts_approvals or more.asks or not first.asks):
-            more = attrs.evolve(first, asks=first.asks and more.asks)
+            more = attrs.evolve(
+                first, asks=first.asks and more.asks, needs=first._needs + more._needs
+            )
         return judged._replace(finding=more or first)
 
     def _finding(
@@ -143,24 +147,17 @@ class Rejudging:
 
         if at.is_own and (outside := out_of_phase(book, known, at.call.name)):
             return Finding(at.call, *outside, asks=False)
-        verdict = Verdict(book, known, at.call, context, _wait)
-        if breaches := verdict.breaches(self.counts_approvals and was_approved(at)):
-            worst = min(breaches, key=lambda each: each.asks)
+        roles = roles_in_force(at.decision if self.counts_approvals else None)
+        if breaches := Verdict(book, known, at.call, context, _wait, roles).breaches():
+            worst, needs = min(breaches, key=lambda each: bool(each.needs)), needs_of(breaches)
             named = breaches[0] if self.counts_approvals else worst
-            return Finding(at.call, named.rule, reason_of(breaches), worst.asks)
+            return Finding(at.call, named.rule, reason_of(breaches), bool(needs), needs=needs)
         return None
 
 
 def is_from_a_cache(end: CallEvent) -> bool:
     """Whether a middleware gave the call a result that is no error, in place of its tool."""
     return end.counts_as == "given" and not (end.decision and end.decision.verdict == "answered")
-
-
-def was_approved(event: CallEvent) -> bool:
-    decision = event.decision
-    return bool(
-        decision and decision.verdict in ("allowed", "edited") and not decision.is_automatic
-    )
 
 
 def _in_the_calls_first_phase(

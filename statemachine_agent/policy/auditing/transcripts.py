@@ -12,8 +12,7 @@ from typing import Any
 from statemachine_agent import Message, Run, ToolCall
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.batch import close_history
-
-from ..enforce.knowledge import is_callers
+from statemachine_agent.core.values.dialogue import is_goal
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _TEXTS = ("text", "input_text", "output_text")
@@ -52,7 +51,7 @@ def as_run(messages: Iterable[Any]) -> Run:
     except ValueError as error:
         problem = str(error).partition(" is ")[2].partition(";")[0]
         raise ValueError(f"there is {problem}") from None
-    goals = (index for index, each in enumerate(closed) if is_callers(each))
+    goals = (index for index, each in enumerate(closed) if is_goal(each))
     return Run(messages=closed, goal_index=max(goals, default=0))
 
 

@@ -25,7 +25,7 @@ from ..language.holder import RuleHolder
 from ..language.rulebook import Rulebook
 from ..prover.reachability import review
 from .knowledge import Knowledge
-from .verdict import Breach, Verdict, out_of_phase, reason_of
+from .verdict import Breach, Verdict, needs_of, out_of_phase, reason_of
 from .view import with_reply_as_judged
 
 _log = logging.getLogger("statemachine_agent")
@@ -137,9 +137,9 @@ class RuleJudge:
             return Refusal(STILL_RUNNING, reason)
         if call.name not in book.rules_on or not (breaches := await self._breaches(case, known)):
             return None
-        worst = min(breaches, key=lambda each: each.asks)
+        worst = min(breaches, key=lambda each: bool(each.needs))
         error = next((each.error for each in (worst, *breaches) if each.error), None)
-        return Refusal(repr(worst.rule), reason_of(breaches), worst.asks, error)
+        return Refusal(repr(worst.rule), reason_of(breaches), needs_of(breaches), error)
 
     def _still_running(self, case: Case) -> str | None:
         """Name a tool of this conversation that timed out, still runs, and clashes with this."""
@@ -166,7 +166,7 @@ class RuleJudge:
         async def on_a_thread() -> list[Breach]:
             began = perf_counter()
             try:
-                work = in_thread(partial(verdict.breaches, case.is_approved), self._linger)
+                work = in_thread(verdict.breaches, self._linger)
                 return (await work).unwrap()
             finally:
                 was_quick = perf_counter() - began < _QUICK_SECONDS and not awaited
@@ -175,11 +175,10 @@ class RuleJudge:
                     each.cancel()
 
         run = _as_seen_by_functions(case) if case.call.name in self._book.with_context else step.run
-        verdict = Verdict(
-            self._book, known, case.call, lambda: Context(run, case.call, step.deps), wait
-        )
+        context = partial(Context, run, case.call, step.deps)
+        verdict = Verdict(self._book, known, case.call, context, wait, case.roles)
         if case.call.name not in self._book.with_functions:
-            return verdict.breaches(case.is_approved)
+            return verdict.breaches()
         breaches: list[Breach] = await step.call(on_a_thread)
         for function, error in verdict.errors.values():
             case.remarks.errors.append(f"{function}: {type(error).__name__}: {error}")

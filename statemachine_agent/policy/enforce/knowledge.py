@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from statemachine_agent import Message, Run, Slot, ToolCall
 from statemachine_agent.core.judging import CUT_SHORT
 from statemachine_agent.core.values.call import attempts_of
+from statemachine_agent.core.values.dialogue import is_callers, is_goal
 from statemachine_agent.core.values.history import CallEvent, timeline
 
 from ..language.conditions import USER, Fact, From, User
@@ -37,10 +38,6 @@ class FactState(NamedTuple):
 
 
 _NEVER_SET = FactState()
-
-
-def is_callers(message: Message) -> bool:
-    return message.role == "user" and (message.story is None or message.story.author == "caller")
 
 
 class Knowledge:
@@ -106,13 +103,12 @@ class Knowledge:
             if isinstance(item, CallEvent):
                 self.follow(item)
                 continue
-            # Each message of the caller's in the history was once the goal of a run.
-            is_goal = position == run.goal_index or (position < run.goal_index and is_callers(item))
-            if position in crashes or (is_goal and position > 0):
+            began_run = position == run.goal_index or (position < run.goal_index and is_goal(item))
+            if position in crashes or (began_run and position > 0):
                 self.doubt_calls_to(book.tools_of_custom_states)
             if position == run.goal_index:
                 self.phase = run.notes.get(STARTING_PHASE, self.phase)
-            if is_goal:
+            if began_run:
                 self.entries = {self.phase: 1}
             if self._run_has_users_words:
                 self._add_users_words(item)

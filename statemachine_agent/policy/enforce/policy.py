@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.values.outline import FactOutline, RuleOutline, RulesOutline
 
-from ..language.conditions import DONE, Approved, Fact, Not, Require, ToolRefs, as_refs, leaves
+from ..language.conditions import (
+    DONE,
+    Fact,
+    Not,
+    Person,
+    Require,
+    ToolRefs,
+    as_refs,
+    is_plain_yes,
+    leaves,
+)
 from ..language.holder import rulebook_for
 from ..language.phase_machine import move_tool
 from ..language.rulebook import Rulebook
@@ -59,6 +71,10 @@ class Policy(Enforcing):
                 )
         return book
 
+    def _yes_checks(self, program: Program, tool_name: str) -> list[Callable[[str], object]]:
+        every = self._rulebook(program).confirmations_of(tool_name)
+        return [each.is_yes or is_plain_yes for each in every]
+
     def _outline(self, program: Program) -> RulesOutline:
         book = self._rulebook(program)
         facts = [
@@ -78,7 +94,7 @@ def _rule_outline(rule: Require) -> RuleOutline:
         tuple(map(label, rule.conditions)),
         facts=tuple(each.name for each in every if isinstance(each, Fact)),
         not_facts=tuple(each.name for each in negated if isinstance(each, Fact)),
-        asks=any(isinstance(each, Approved) for each in every),
+        asks=any(isinstance(each, Person) for each in every),
     )
 
 

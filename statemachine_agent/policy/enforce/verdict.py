@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
 from statemachine_agent import Context, ToolCall
+from statemachine_agent.core.values.story import Need
 
 from ..language.conditions import (
     DONE,
     Both,
     Condition,
+    Confirmed,
     Either,
     Fact,
     From,
     Holds,
     Not,
+    Person,
     Phase,
     Require,
     facts_in,
+    functions_in,
     leaves,
 )
-from ..language.functions import Wait
+from ..language.functions import NOT_CALLED, Wait
 from ..language.rulebook import Rulebook
 from ..language.toolbox import IN_DOUBT
 from ..language.wording import advice
@@ -31,13 +35,17 @@ from .sources import words_in
 
 _NOT_CHECKED = "The rule could not be checked."
 
+_Missing = list[tuple[Person, ...]]
+"""What a condition lacks: from each tuple, the decision of one person. It is empty if it holds."""
+_NOBODY_CAN_HELP: _Missing = [()]
+
 
 class Breach(NamedTuple):
     rule: Require
     advice: tuple[str, ...]
     """What to tell the model about each condition that does not hold."""
-    asks: bool
-    """Whether a person's approval would satisfy the rule."""
+    needs: tuple[Need, ...]
+    """The decisions that would satisfy the rule, if any would."""
     error: Exception | None = None
     """What one of its functions raised, if the rule is broken for that reason."""
 
@@ -52,7 +60,9 @@ class Verdict:
         call: ToolCall,
         context: Callable[[], Context[Any]],
         wait: Wait,
+        roles: frozenset[str],
     ) -> None:
+        self._roles = roles
         self._book, self._known, self._context, self._wait = book, known, context, wait
         self._call, self._name, self._arguments = call, call.name, book.toolbox.arguments(call)
         if call.name == DONE:
@@ -61,31 +71,52 @@ class Verdict:
         self.errors: dict[int, tuple[Holds, Exception]] = {}
         """Each function that has raised an exception, by its `id`."""
 
-    def breaches(self, is_approved: bool) -> list[Breach]:
+    def breaches(self) -> list[Breach]:
         """Each rule that the call breaks, in the order of the policy."""
-        every = (
-            self._breach(rule, is_approved) for rule in self._book.rules_on.get(self._name, ())
-        )
-        return [each for each in every if each]
+        return list(filter(None, map(self._breach, self._book.rules_on.get(self._name, ()))))
 
-    def _breach(self, rule: Require, is_approved: bool) -> Breach | None:
+    def _breach(self, rule: Require) -> Breach | None:
         lacking: list[Condition] = []
         even_if_approved: list[Condition] = []
+        people: _Missing = []
         for condition in rule.conditions:
             # As with Python's `and`, a function is not called once the rule has already failed.
             if even_if_approved and isinstance(condition, Holds):
                 continue
-            if not self._holds(condition, is_approved):
+            if (missing := self._missing(condition)) is _NOBODY_CAN_HELP:
+                even_if_approved.append(condition)
+            elif missing:
                 lacking.append(condition)
-                if not self._holds(condition, True):
-                    even_if_approved.append(condition)
-        if not lacking:
+                people += missing
+        if not (lacking := even_if_approved or lacking):
             return None
-        lacking, asks = even_if_approved or lacking, not even_if_approved
-        for each in leaves(*lacking):
-            if isinstance(each, Holds) and (raised := self.errors.get(id(each.function))):
-                return Breach(rule.written, (_NOT_CHECKED,), asks, raised[1])
-        return Breach(rule.written, tuple(map(self._advice, lacking)), asks)
+        needs = () if even_if_approved else self._needs(people)
+        for each in functions_in(*lacking):
+            if raised := self.errors.get(id(each.function)):
+                return Breach(rule.written, (_NOT_CHECKED,), needs, raised[1])
+        return Breach(rule.written, tuple(map(self._advice, lacking)), needs)
+
+    def _needs(self, people: _Missing) -> tuple[Need, ...]:
+        """Nobody is asked, if the question to the user cannot be written."""
+        needs = []
+        for any_of in people:
+            asks = [e.ask for e in any_of if isinstance(e, Confirmed) and e.ask is not None]
+            if not all(texts := list(map(self._question, asks))):
+                return ()
+            needs.append(Need(tuple(dict.fromkeys(e.role for e in any_of)), "\n".join(texts)))
+        return tuple(needs)
+
+    def _question(self, ask: Holds) -> str:
+        try:
+            texts = list(self._calls_to(ask))
+            if not texts or any(each is NOT_CALLED for each in texts):
+                raise ValueError("a value that it takes is missing, or is not of its type")
+            if wrong := [each for each in texts if not (isinstance(each, str) and each.strip())]:
+                raise TypeError(f"it must return the question as text, not {wrong[0]!r}")
+        except Exception as error:
+            self.errors[id(ask.function)] = ask, error
+            return ""
+        return "\n".join(dict.fromkeys(map(str, texts)))
 
     def _advice(self, lacking: Condition) -> str:
         read = (fact for each in leaves(lacking) if isinstance(each, Holds) for fact in each.facts)
@@ -105,26 +136,41 @@ class Verdict:
                 )
         return advice(lacking, self._arguments, self._book.phases)
 
-    def _holds(self, condition: Condition, is_approved: bool) -> bool:
-        known = self._known
+    def _missing(self, condition: Condition) -> _Missing:
+        missing: _Missing = []
+        match condition:
+            case Person(role=role):
+                return [] if Need((role,)).is_met_by(self._roles) else [(condition,)]
+            case Both(parts=parts):
+                for each in parts:
+                    if (more := self._missing(each)) is _NOBODY_CAN_HELP:
+                        return more
+                    missing += more
+                return missing
+            case Either(parts=parts):
+                missing = _NOBODY_CAN_HELP
+                for each in parts:
+                    if not (other := self._missing(each)):
+                        return other
+                    if other is not _NOBODY_CAN_HELP:
+                        missing = [one + another for one, another in product(missing, other)]
+                return missing
+        return missing if self._holds(condition) else _NOBODY_CAN_HELP
+
+    def _holds(self, condition: Condition) -> bool:
         match condition:
             case Fact():
                 return self._is(condition, True)
             case Holds():
                 return self._answer_of(condition)
-            case Either(parts=parts):
-                return any(self._holds(each, is_approved) for each in parts)
-            case Both(parts=parts):
-                return all(self._holds(each, is_approved) for each in parts)
             case Not(of=Fact() as fact):
                 return self._is(fact, False)
             case Not(of=phase):
-                return known.phase != phase.name
+                return self._known.phase != phase.name
             case Phase(name=name):
-                return known.phase == name
-            case From():
-                return self._is_sourced(condition)
-        return is_approved
+                return self._known.phase == name
+        assert isinstance(condition, From)
+        return self._is_sourced(condition)
 
     def _is(self, fact: Fact, wanted: bool) -> bool:
         states = self._known.states_of(fact, self._arguments)
@@ -156,24 +202,37 @@ class Verdict:
 
     def _ask(self, condition: Holds) -> bool:
         """With a list of keys, the function must hold for the fact of each one."""
-        predicate, arguments = self._book.predicates[condition], self._arguments
-        values = [[s.value for s in self._known.states_of(f, arguments)] for f in condition.facts]
+        holds = False
+        for verdict in self._calls_to(condition):
+            if not (holds := verdict is not NOT_CALLED and bool(verdict)):
+                break
+        return holds
+
+    def _calls_to(self, function: Holds) -> Iterator[object]:
+        """Call a function once for each key of the facts that it reads."""
+        predicate, arguments = self._book.predicates[function], self._arguments
+        values = [[s.value for s in self._known.states_of(f, arguments)] for f in function.facts]
         unnamed = self._call.arguments if isinstance(self._call.arguments, dict) else None
         for texts in product(*values):
-            results = {fact.name: text for fact, text in zip(condition.facts, texts, strict=True)}
+            results = {fact.name: text for fact, text in zip(function.facts, texts, strict=True)}
             if self._name == DONE:  # A typed answer is JSON text, as a result is.
                 results = {**arguments, **results}
-            if not predicate.holds(
+            yield predicate.call(
                 results, arguments, unnamed=unnamed, context=self._context, wait=self._wait
-            ):
-                return False
-        return all(values)
+            )
 
 
 def reason_of(breaches: list[Breach]) -> str:
     """What the model is told. Approval is not mentioned while something else is missing."""
-    told = [each for each in breaches if not each.asks] or breaches
+    told = [each for each in breaches if not each.needs] or breaches
     return " ".join(dict.fromkeys(said for each in told for said in each.advice))
+
+
+def needs_of(breaches: list[Breach]) -> tuple[Need, ...]:
+    """The decisions that would satisfy all these rules; or none, if one of them needs more."""
+    if not all(each.needs for each in breaches):
+        return ()
+    return tuple(need for each in breaches for need in each.needs)
 
 
 def out_of_phase(book: Rulebook, known: Knowledge, tool: str) -> tuple[str, str] | None:

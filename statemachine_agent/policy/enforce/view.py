@@ -13,9 +13,8 @@ from statemachine_agent.core.values.call import (
     to_message,
     with_end_tick,
 )
+from statemachine_agent.core.values.dialogue import is_goal
 from statemachine_agent.core.values.history import walk
-
-from .knowledge import is_callers
 
 
 def run_so_far(run: Run, position: int) -> Run:
@@ -23,11 +22,12 @@ def run_so_far(run: Run, position: int) -> Run:
     if position > run.goal_index:
         goal_index = run.goal_index
     else:
-        goal_index = next((n for n in reversed(range(position)) if is_callers(run.messages[n])), 0)
+        goal_index = next((n for n in reversed(range(position)) if is_goal(run.messages[n])), 0)
     messages = run.messages[:position]
     turns = sum(each.role == "assistant" for each in messages.since(goal_index))
     path = type(run.path)(hop for hop in run.path if hop.messages <= position)
-    return Run(id=run.id, messages=messages, goal_index=goal_index, turns=turns, path=path)
+    view = Run(id=run.id, messages=messages, goal_index=goal_index, turns=turns, path=path)
+    return view.replace(conversation=run.conversation)
 
 
 def with_reply_as_judged(view: Run, source: Run, call: ToolCall, tick: int) -> Run:

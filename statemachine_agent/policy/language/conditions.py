@@ -5,11 +5,14 @@ from __future__ import annotations
 import copy
 import enum
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import unicodedata
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from inspect import iscoroutinefunction
 from typing import Any, NoReturn
 
 from statemachine_agent import Model
 from statemachine_agent.core.settings import check_amount
+from statemachine_agent.core.values.story import USER_ROLE
 from statemachine_agent.models.given import as_model
 
 ToolRef = str | Callable[..., Any]
@@ -208,15 +211,90 @@ class From(Condition):
         return f'From("{self.argument}", {", ".join(map(given_name, self._sources))})'
 
 
-class Approved(Condition):
-    """The type of `APPROVED`."""
+class Person(Condition):
+    """Holds if a person has allowed this very call. By itself, it is the type of `APPROVED`."""
+
+    role = ""
 
     def __repr__(self) -> str:
         return "APPROVED"
 
 
-APPROVED: Condition = Approved()
-"""Holds if a person has allowed this very call. If only that is missing, the run pauses to ask."""
+APPROVED: Condition = Person()
+"""Holds if a person other than the user has allowed this very call.
+
+If nothing but people's decisions is missing, the run pauses to ask.
+"""
+
+
+class Approved(Person):
+    """Holds if `run.allow(id, role=role)` was given for this very call.
+
+    If nothing but people's decisions is missing, the run pauses, and `run.questions` has the role.
+
+    Args:
+        role: Who must decide, such as "finance". The caller of `allow` vouches for it.
+
+    Raises:
+        TypeError, ValueError: The role is not text, is empty, or is "user".
+    """
+
+    def __init__(self, role: str) -> None:
+        if not isinstance(role, str):
+            raise TypeError(f'Approved takes a role, as in Approved("finance"), not {role!r}')
+        if not role.strip():
+            raise ValueError("Approved needs a role; for anybody's approval, use APPROVED")
+        if role == USER_ROLE:
+            raise ValueError("for the user's yes, use Confirmed() in place of Approved('user')")
+        self.role = role
+
+    def __repr__(self) -> str:
+        # In the pickles of earlier releases, `APPROVED` is of this class and has no role.
+        return f'Approved("{self.role}")' if self.role else "APPROVED"
+
+
+class Confirmed(Person):
+    """Holds if the user has said yes to this very call.
+
+    If nothing but people's decisions is missing, the run pauses, and `run.questions` has a question
+    with the role "user". In a `Conversation` the user's next message answers it.
+
+    Args:
+        ask: A function that writes the question. Its parameters are filled like those of any
+            function in a rule. Without it, the question names the tool and every argument.
+        is_yes: A sync function that says whether a message's text is a yes. By default, the whole
+            message must be "yes", "y", "yes please" or "confirm", in any case and with any
+            punctuation but a question mark.
+
+    Raises:
+        TypeError: `ask` or `is_yes` is not a function, or `is_yes` is async.
+    """
+
+    role = USER_ROLE
+
+    def __init__(
+        self,
+        ask: Callable[..., str | Awaitable[str]] | None = None,
+        is_yes: Callable[[str], object] | None = None,
+    ) -> None:
+        if ask is not None and not callable(ask):
+            raise TypeError(f"Confirmed: ask is a function that writes the question, not {ask!r}")
+        if is_yes is not None and (not callable(is_yes) or iscoroutinefunction(is_yes)):
+            raise TypeError(f"Confirmed: is_yes is a sync function of a text, not {is_yes!r}")
+        self.ask, self.is_yes = None if ask is None else Holds(ask), is_yes
+
+    def __repr__(self) -> str:
+        given = [repr(self.ask)] if self.ask is not None else []
+        given += [f"is_yes={given_name(self.is_yes)}"] if self.is_yes else []
+        return f"Confirmed({', '.join(given)})"
+
+
+def is_plain_yes(text: str) -> bool:
+    """Whether the whole text is a yes. An emoji or another sign beside it might mean anything."""
+    if any("QUESTION MARK" in unicodedata.name(each, "") for each in text):
+        return False
+    words = "".join(" " if unicodedata.category(each)[0] == "P" else each for each in text)
+    return " ".join(words.casefold().split()) in ("yes", "y", "yes please", "confirm")
 
 
 class Holds(Condition):
@@ -267,6 +345,8 @@ class Both(Joined):
 def as_condition(given: object) -> Condition:
     if isinstance(given, Condition):
         return given
+    if isinstance(given, type) and issubclass(given, Condition):
+        raise TypeError(f"{given.__name__} is a class; write {given.__name__}(...)")
     if not callable(given):
         kinds = "a fact, a phase, From(...), APPROVED or a function"
         raise TypeError(f"a condition is {kinds}, not {given!r}")
@@ -277,6 +357,13 @@ def leaves(*conditions: Condition) -> Iterator[Condition]:
     """The conditions that are not made of others. `~fact` is one of them."""
     for each in conditions:
         yield from leaves(*each.parts) if isinstance(each, Joined) else [each]
+
+
+def functions_in(*conditions: Condition) -> Iterator[Holds]:
+    """The user's functions in these conditions, with those that write a question."""
+    for each in leaves(*conditions):
+        if isinstance(function := each.ask if isinstance(each, Confirmed) else each, Holds):
+            yield function
 
 
 def facts_in(*conditions: Condition) -> list[Fact]:
@@ -302,7 +389,7 @@ class Require:
 
     Args:
         tools: A tool or a list of them, as functions or names. "done" stands for any answer.
-        *conditions: Facts, phases, `From`, `APPROVED` and functions.
+        *conditions: Facts, phases, `From`, people's decisions and functions.
 
     Raises:
         TypeError: There is no tool or no condition, or one is of the wrong kind.

@@ -18,6 +18,7 @@ from statemachine_agent.core.functions.signature import Signature
 
 Wait = Callable[[Awaitable[Any]], Any]
 """Gives the result of an async function to sync code."""
+NOT_CALLED = object()
 _log = logging.getLogger("statemachine_agent")
 _MISFIT = "The function %s of a rule gives no verdict, as it cannot take the argument %r: %s"
 
@@ -72,11 +73,16 @@ def _may_be_text(kind: Any) -> bool:
 
 
 class Predicate:
-    """A function that is a condition. Raises `TypeError` if its signature does not fit one."""
+    """A function of a rule. Raises `TypeError` if its signature does not fit one.
 
-    def __init__(self, function: Callable[..., object], text_facts: Iterable[str]) -> None:
+    It is a condition, unless it `writes` a question.
+    """
+
+    def __init__(
+        self, function: Callable[..., object], text_facts: Iterable[str], writes: bool = False
+    ) -> None:
         self._function, self._signature = function, Signature(function)
-        if _may_be_text(self._signature.return_type()):
+        if not writes and _may_be_text(self._signature.return_type()):
             # A `Guard`'s check refuses by returning text. Here that text would allow the call.
             raise TypeError(
                 "a condition returns a bool, and text would count as true; return False to refuse, "
@@ -92,7 +98,12 @@ class Predicate:
             for parameter, shape in self._signature.named_parameters()
         }
 
-    def holds(
+    def holds(self, results: Mapping[str, str | None], arguments: Mapping[str, Any]) -> bool | None:
+        """The verdict of a fact's `where`, if it gives one."""
+        verdict = self.call(results, arguments)
+        return None if verdict is NOT_CALLED else bool(verdict)
+
+    def call(
         self,
         results: Mapping[str, str | None],
         arguments: Mapping[str, Any],
@@ -100,8 +111,8 @@ class Predicate:
         unnamed: Mapping[str, Any] | None = None,
         context: Callable[[], Context[Any]] | None = None,
         wait: Wait | None = None,
-    ) -> bool | None:
-        """Call the function. It gives no verdict if a value is missing, or does not fit its type.
+    ) -> object:
+        """Call the function. If a value is missing or does not fit its type, give `NOT_CALLED`.
 
         `results` are the texts of tools' results, by parameter. `unnamed` are the arguments that
         the tool's schema does not name, which only `**kwargs` gets. What it raises is raised here.
@@ -115,21 +126,21 @@ class Predicate:
             for name, converter in self.parameters.items():
                 if name in results:
                     if (text := results[name]) is None:
-                        return None
+                        return NOT_CALLED
                     given[name] = converter.from_result(text)
                 elif name in arguments:
                     given[name] = converter.from_value(arguments[name])
                 elif converter.is_required:
-                    return None
+                    return NOT_CALLED
         except Exception as error:  # The user's own classes and validators run here.
             if name not in results:
                 _log.warning(_MISFIT, self._signature.name, name, error)
-            return None
+            return NOT_CALLED
         if self._signature.context and context:
             given[self._signature.context] = context()
         args, kwargs = self._signature.split(given)
         verdict = self._function(*args, **kwargs)
-        return bool(wait(verdict) if wait and isawaitable(verdict) else verdict)
+        return wait(verdict) if wait and isawaitable(verdict) else verdict
 
 
 class ResultCheck:

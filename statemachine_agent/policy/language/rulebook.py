@@ -15,17 +15,19 @@ from statemachine_agent.core.settings import choices
 
 from .conditions import (
     DONE,
-    Approved,
     Condition,
+    Confirmed,
     Fact,
     From,
     Holds,
     Joined,
     Not,
+    Person,
     Phase,
     Require,
     changed,
     facts_in,
+    functions_in,
     leaves,
 )
 from .functions import Predicate, ResultCheck
@@ -73,18 +75,13 @@ class Rulebook:
         every = list(leaves(*(each for rule in self.rules for each in rule.conditions)))
         self.sources = {name for each in every if isinstance(each, From) for name in each.tools}
         self.reads_user = any(isinstance(each, From) and each.from_user for each in every)
-        self.with_functions = {
-            name
-            for rule in self.rules
-            if any(isinstance(each, Holds) for each in leaves(*rule.conditions))
-            for name in rule.tools
-        }
+        functions = [(rule, f) for rule in self.rules for f in functions_in(*rule.conditions)]
+        self.with_functions = {name for rule, _ in functions for name in rule.tools}
         """The tools whose rules call a function of the user's."""
         self.with_context = {
             name
-            for rule in self.rules
-            for each in leaves(*rule.conditions)
-            if isinstance(each, Holds) and self.predicates[each].takes_context
+            for rule, each in functions
+            if self.predicates[each].takes_context
             for name in rule.tools
         }
         """The tools whose rules call a function that takes a `Context`."""
@@ -195,12 +192,14 @@ class Rulebook:
                 return changed(given, tools=self.toolbox.names(given.tools))
             case Holds():
                 return self._bound_function(given, tools, facts)
-            case Approved() if DONE in tools:
-                raise ValueError("an answer cannot wait for APPROVED; require it of a tool instead")
+            case Person() if DONE in tools:
+                raise ValueError(f"an answer cannot wait for {given}; require it of a tool instead")
+            case Confirmed(ask=Holds() as ask):
+                return changed(given, ask=self._bound_function(ask, tools, facts, writes=True))
         return given
 
     def _bound_function(
-        self, given: Holds, tools: tuple[str, ...], facts: dict[str, Fact]
+        self, given: Holds, tools: tuple[str, ...], facts: dict[str, Fact], writes: bool = False
     ) -> Holds:
         if self.toolbox.has_function(given.function):
             raise TypeError(
@@ -208,7 +207,7 @@ class Rulebook:
                 f"require Fact(name, after={given})"
             )
         texts = {name for name, fact in facts.items() if self._has_text_value(fact)}
-        predicate = Predicate(given.function, texts)
+        predicate = Predicate(given.function, texts, writes)
         # A parameter that has a default and matches nothing is taken for a setting, as in
         # `is_small(euros, limit=100)`. But if no parameter matches anything, that is a mistake.
         gets_input = predicate.takes_more or any(
@@ -238,6 +237,10 @@ class Rulebook:
                 raise ValueError(
                     f"an answer has only 'answer', not {argument!r}, which {needed_by}"
                 )
+
+    def confirmations_of(self, tool: str) -> list[Confirmed]:
+        every = leaves(*(each for rule in self.rules_on.get(tool, ()) for each in rule.conditions))
+        return [each for each in every if isinstance(each, Confirmed)]
 
     def keys(self, fact: Fact, value: Any) -> list[Hashable] | None:
         """The keys that this value of the `per` argument stands for. None means unknown."""

@@ -9,7 +9,20 @@ from typing import Any
 
 from statemachine_agent.core.printable import head_and_tail
 
-from .conditions import USER, Both, Condition, Either, Fact, From, Holds, Joined, Not, Phase
+from .conditions import (
+    USER,
+    Approved,
+    Both,
+    Condition,
+    Confirmed,
+    Either,
+    Fact,
+    From,
+    Holds,
+    Joined,
+    Not,
+    Phase,
+)
 from .phase_machine import PhaseMachine
 
 
@@ -29,6 +42,10 @@ def label(condition: Condition) -> str:
         case Joined(parts=parts):
             shown = (f"({label(p)})" if isinstance(p, Joined) else label(p) for p in parts)
             return (", or " if isinstance(condition, Either) else " and ").join(shown)
+        case Confirmed():
+            return "the user confirms"
+        case Approved(role=role) if role:
+            return f"{role} approves"
     return "a person approves"
 
 
@@ -62,6 +79,10 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
             return "Either: " + " Or: ".join(advice(each, arguments, phases) for each in parts)
         case Both(parts=parts):
             return " ".join(advice(each, arguments, phases) for each in parts)
+        case Confirmed():
+            return "The user must confirm it."
+        case Approved(role=role) if role:
+            return f"A person with the role {role} must approve it."
     return "A person must approve it."
 
 

@@ -19,6 +19,7 @@ from ..language.conditions import (
     Condition,
     From,
     Not,
+    Person,
     Phase,
     Require,
     facts_read_by,
@@ -233,7 +234,7 @@ def _lost_rules(
 def _has_a_memory(condition: Condition) -> bool:
     """Whether it depends on what has happened, as any function may through its `Context`."""
     return any(
-        each is not APPROVED and not (isinstance(each, From) and not each.tools)
+        not isinstance(each, Person) and not (isinstance(each, From) and not each.tools)
         for each in leaves(condition)
     )
 
@@ -256,8 +257,9 @@ def _phases_lacking(condition: Condition, program: Program) -> str | None:
 def _lost_gates(
     then: Powers, now: Powers, program: Program, identify: Identify, is_old: bool
 ) -> Iterator[str]:
+    tools = now.tools if is_old else {t.name for _, each in program.tree() for t in each.tools}
     for tool, said in then.gates:
-        is_there = tool == WHOLE_RUN or tool in (now.tools if is_old else program.tools)
+        is_there = tool == WHOLE_RUN or tool in tools
         if not is_there or (tool, said) in now.gates:
             continue
         # Version 1 let any gate go if a person approves every call.

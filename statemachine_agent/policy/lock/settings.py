@@ -20,6 +20,7 @@ from statemachine_agent.stores import Quota
 from statemachine_agent.tools import Files, MCPServer, Shell
 
 from ..language.conditions import APPROVED
+from ..language.holder import rulebooks_of
 from .digest import Digests
 from .powers import Powers
 from .schemas import without_prose
@@ -29,7 +30,7 @@ WHOLE_RUN = "*"
 _NEEDING_NO_LINE = {
     # These only watch, or choose the model and what it is shown.
     *("Diagram", "EventLog", "Tracing", "Save", "Stack"),
-    *("Fallback", "Retry", "HistoryWindow", "Summarize", "SystemPrompt"),
+    *("Fallback", "Retry", "HistoryWindow", "Inbox", "Summarize", "SystemPrompt"),
     # These are recorded as limits and rules.
     *("MaxTurns", "Timeout", "TokenBudget", "CostBudget", "Policy", "Phases"),
     *("KeepBack", "_LastTurn", "_TimeWrapUp"),
@@ -46,6 +47,17 @@ def add_settings(powers: Powers, agent: Agent, digests: Digests) -> None:
         _add_tool(powers, tool, digests)
     _add_machine(powers, agent, digests)
     _add_stack(powers, agent, digests)
+    powers.gates += _gates_of_confirmations(agent, digests)
+
+
+def _gates_of_confirmations(agent: Agent, digests: Digests) -> Iterator[tuple[str, str]]:
+    """A proof takes all confirmations for one, so their words and their yes are recorded here."""
+    for book in rulebooks_of(agent.program):
+        for tool, each in ((t, c) for t in book.rules_on for c in book.confirmations_of(t)):
+            ask = "the arguments" if each.ask is None else digests.identity(each.ask.function)
+            yield tool, f"the user's question comes from {ask}"
+            is_yes = digests.identity(each.is_yes) if each.is_yes else "the usual words"
+            yield tool, f"the user's yes is known by {is_yes}"
 
 
 def _add_tool(powers: Powers, tool: Tool[..., Any], digests: Digests) -> None:

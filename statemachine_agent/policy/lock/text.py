@@ -11,8 +11,10 @@ from typing import Any
 from ..language.conditions import (
     APPROVED,
     USER,
+    Approved,
     Both,
     Condition,
+    Confirmed,
     Either,
     Fact,
     From,
@@ -116,6 +118,10 @@ def _condition(condition: Condition, powers: Powers) -> str:
         case Holds(function=function, facts=facts):
             read = ", ".join(sorted(_condition(each, powers) for each in facts))
             return f"{_name(str(function))}({read})"
+        case Confirmed():
+            return "Confirmed()"
+        case Approved(role=role) if role:
+            return f"Approved({_name(role)})"
     return "APPROVED"
 
 
@@ -257,6 +263,8 @@ class _Reader:
             return From(argument, *sources)
         is_negated, is_phase, name = self.takes("~"), self.takes("in"), self.name()
         if self._tokens[-1] == "(" and not (is_negated or is_phase):
+            if name in ("Approved", "Confirmed"):  # A function's name has a digest.
+                return (Approved if name == "Approved" else Confirmed)(*self.names())  # type: ignore[arg-type]
             facts = tuple(_known_fact(each, powers) for each in self.names())
             function: Condition = changed(Holds(str), function=name, facts=facts)
             return function

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from itertools import product
 from typing import Any, NamedTuple
 
+from statemachine_agent.core.values.story import USER_ROLE
+
 from ..language.conditions import (
     Both,
     Condition,
@@ -15,6 +17,7 @@ from ..language.conditions import (
     Holds,
     Joined,
     Not,
+    Person,
     Phase,
     changed,
     facts_read_by,
@@ -23,7 +26,8 @@ from .abstraction import OTHER, UNKNOWN, Abstraction, AgentPath, Choice, Site
 from .approvals import is_always_approved
 from .search import MOST_STATES, TooLarge
 
-_A_PERSON_APPROVES = ("approved",)
+_A_PERSON_APPROVES = ("person", "")
+_A_PERSON_IS_ASKED = ("asked",)
 
 
 class Option(NamedTuple):
@@ -45,7 +49,7 @@ class Admission:
         can_ask = all(branch.pauses or not branch.is_tool for branch in site.path)
         needs = [[Option(self._inside_its_sub_agents(site) | self._not_held_up(site))]]
         if site.tool and is_always_approved(site.program, site.name):
-            needs.append([Option(0, frozenset([_A_PERSON_APPROVES]))])
+            needs.append([Option(0, _given_by(""))])
         for holder, book in self._model.books_over(site):
             for rule in book.rules_on.get(site.name, ()):
                 needs += [self._options(each, holder, choice) for each in rule.conditions]
@@ -57,7 +61,7 @@ class Admission:
                 offering = (p for p in book.phases.phases if book.phases.offers(p, site.name))
                 needs.append([Option(self._model.in_phase(holder, *offering))])
         possible = (
-            [o for o in each if can_ask or _A_PERSON_APPROVES not in o.answered_yes]
+            [o for o in each if can_ask or _A_PERSON_IS_ASKED not in o.answered_yes]
             for each in needs
         )
         return self._all(
@@ -131,12 +135,14 @@ class Admission:
                     if (n == phase.name) == (phase is condition)
                 )
                 return [Option(self._model.in_phase(holder, *names))]
+            case Person(role=role):
+                return [Option(0, _given_by(role))]
         own = [Option(0, frozenset([self.question(condition, holder)]))]
         read = condition.facts if isinstance(condition, Holds) else ()
         return self._all([own, *(self._options(fact, holder, choice) for fact in read)])
 
     def question(self, condition: Condition, holder: AgentPath) -> Any:
-        """A name for a function, a `From` or `APPROVED`, which is the same wherever it is asked."""
+        """A name for a function, a `From` or a person, which is the same wherever it is asked."""
         if isinstance(condition, Holds):
             # `until` affects only whether a fact has a value, so it is left out of the comparison.
             values = ((f.name, changed(f, until=())) for f in condition.facts)
@@ -144,7 +150,7 @@ class Admission:
             return "function", self._model.identify(condition.function), facts
         if isinstance(condition, From):
             return "from", condition.argument, frozenset(condition._sources)
-        return _A_PERSON_APPROVES
+        return ("person", condition.role) if isinstance(condition, Person) else ()
 
     def _all(self, needs: Iterable[list[Option]]) -> list[Option]:
         """The ways to meet every need, each of which is a list of alternatives."""
@@ -190,6 +196,12 @@ class Admission:
             return [0]
         read = condition.facts if isinstance(condition, Holds) else ()
         return [state for fact in read for state in self.failing(fact, choice, true)]
+
+
+def _given_by(role: str) -> frozenset[Any]:
+    """What is true of a call that was allowed in this role. A user's yes is no approval."""
+    given = {_A_PERSON_IS_ASKED, ("person", role)}
+    return frozenset(given if role == USER_ROLE else given | {_A_PERSON_APPROVES})
 
 
 def _implies(known: Any, asked: Any) -> bool:

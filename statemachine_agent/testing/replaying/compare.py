@@ -97,7 +97,7 @@ async def _replay_one(
     from_outside += outside
     goal = saved.messages[saved.goal_index]
     run = player.start(goal, saved.messages[: saved.goal_index])
-    run = run.replace(id=saved.id, notes=saved.first_notes)
+    run = run.replace(id=saved.id, notes=saved.first_notes, conversation=saved.conversation)
     while not run.finished and not _is_at_the_end(run, saved, from_outside):
         before = run
         if other_verdict and run.batch and run.turns == other_verdict.turn:

@@ -33,8 +33,11 @@ from statemachine_agent import (
 from statemachine_agent.core.engine.progress import text_checksum
 from statemachine_agent.core.limits.estimate import preamble_of
 from statemachine_agent.core.values.call import replayed
+from statemachine_agent.core.values.dialogue import is_mid_run
 from statemachine_agent.core.values.errors import LimitReached
 from statemachine_agent.core.values.model import Billing, billing_of
+from statemachine_agent.core.values.run import FROM_USER
+from statemachine_agent.core.values.story import FROM_MIDDLEWARE, MID_RUN
 from statemachine_agent.testing.stand_ins import charge, mark_entered, run_before
 
 from ..fake_clock import FakeClock
@@ -78,6 +81,8 @@ class InnerStandIn(Middleware):
         visit = self._recording.visit(step)
         if visit.must_pause:
             raise Differs("it goes on, where the saved run was paused")
+        if step.transition == "assemble":
+            step = step.using(run=self._with_users_messages(step.run))
         self.is_at_work = True
         try:
             run = await call_next(step)
@@ -86,6 +91,20 @@ class InnerStandIn(Middleware):
         if not visit.exchanges:
             await self.spend_the_rest(step)
         return run
+
+    def _with_users_messages(self, run: Run) -> Run:
+        """Add what the user wrote in mid-run, each at its saved place among the feedback."""
+        if not (saved := self._recording.mid_run_messages_after(run)):
+            return run
+        notes, messages = dict(run.notes), run.messages
+        from_user = notes.pop(FROM_USER, ())
+        feedback = [text for text in run.feedback if text not in from_user]
+        for each in saved:
+            if is_mid_run(each):
+                messages = messages.plus(each.replace(story=MID_RUN))
+            elif feedback:
+                messages = messages.plus(Message("user", feedback.pop(0), story=FROM_MIDDLEWARE))
+        return run.replace(messages=messages, notes=notes, feedback=tuple(feedback))
 
     async def spend_the_rest(self, step: Step) -> None:
         """Spend the time, tokens and dollars of this transition that no reply accounts for."""
@@ -161,7 +180,7 @@ class _SavedModel:
 
 
 class OuterStandIn(Middleware):
-    on = frozenset({"dispatch"})
+    on = frozenset({"dispatch", "check_controls"})
 
     def __init__(self, recording: Recording, inner: InnerStandIn) -> None:
         self._recording, self._inner = recording, inner
@@ -170,6 +189,11 @@ class OuterStandIn(Middleware):
         run = await call_next(step)
         if run.paused:
             return run
+        if step.transition == "check_controls":
+            # If the user had written again, the saved run took another turn for that.
+            goes_on = self._recording.mid_run_messages_after(run)
+            is_refused = self._recording.visit(step).has_refused_answer
+            return run.replace(proposal=None) if goes_on and not is_refused else run
         return run.replace(batch=tuple(self._as_saved(step, slot) for slot in run.batch))
 
     def _as_saved(self, step: Step, slot: Slot) -> Slot:

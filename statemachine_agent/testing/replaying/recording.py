@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 import attrs
 
 from statemachine_agent import Exchange, Message, Reply, Run, Slot, Step, ToolCall
+from statemachine_agent.core.values.dialogue import is_mid_run
 from statemachine_agent.core.values.history import walk
 from statemachine_agent.testing.stand_ins import run_before
 
@@ -39,11 +41,13 @@ class Visit:
     """The arguments of the calls that were edited, by id."""
     unrun: tuple[str, ...] = ()
     edited: tuple[str, ...] = ()
+    has_refused_answer: bool = False
 
 
 class Recording:
     def __init__(self, saved: Run) -> None:
         self._visits: dict[tuple[str, int], Visit] = defaultdict(Visit)
+        self._messages = saved.messages
         self._replies: list[Message] = []
         self.calls: dict[tuple[int, str], Slot] = {}
         """Each call that has its result in the transcript, by its turn and its id."""
@@ -72,6 +76,7 @@ class Recording:
             visit.unrun += hop.unrun
             self._unrun |= {(turns, call_id) for call_id in hop.unrun}
             visit.edited += hop.edited
+            visit.has_refused_answer |= bool(hop.refused_by)
             elapsed, cost, tokens, turns = hop.elapsed, hop.cost, hop.tokens, hop.turns
 
     def visit(self, step: Step) -> Visit:
@@ -91,6 +96,12 @@ class Recording:
             return kept
         said = self._replies[turns]
         return kept.replace(text=said.content, tool_calls=said.tool_calls, vendor=said.vendor)
+
+    def mid_run_messages_after(self, run: Run) -> list[Message]:
+        """The saved messages up to the next reply, if the user wrote any of them in mid-run."""
+        coming = self._messages.since(min(len(run.messages), len(self._messages)))
+        told = list(takewhile(lambda each: each.role == "user", coming))
+        return told if any(map(is_mid_run, told)) else []
 
     def call(self, turn: int, call: ToolCall) -> tuple[Slot, Message]:
         """The saved record of a call, and its result."""

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from statemachine_agent import Agent, Run
 from statemachine_agent.core.judging import STILL_RUNNING
 from statemachine_agent.core.values.history import CallEvent
+from statemachine_agent.core.values.story import roles_in_force, was_edited
 from statemachine_agent.middleware.context.shorten import CUT_NOTE
 from statemachine_agent.policy import Finding
 from statemachine_agent.policy.auditing.rejudging import (
     Rejudged,
     Rejudging,
     is_from_a_cache,
-    was_approved,
 )
 
 
@@ -46,12 +46,16 @@ def _difference(judged: Rejudged) -> str | None:
         now = "would wait for approval" if finding else "would run"
         return f"{name} {now}, and in the saved run it was refused by {refused_by}"
     if finding is None:
-        is_edited = end.decision is not None and end.decision.verdict == "edited"
-        is_unasked = asked_by and not is_edited
+        is_unasked = asked_by and not was_edited(end.decision)
         return f"{name} would run unasked, and in the saved run it waited" if is_unasked else None
     if not finding.asks:
         return f"{name} is refused by {finding.rule}, and in the saved run it was not"
-    if not (asked_by or was_approved(end)):
+    roles = roles_in_force(end.decision)
+    has_all_decisions = all(need.is_met_by(roles) for need in finding._needs)
+    # A call that was denied needed no more decisions. An edit may have made some needless.
+    if not (
+        has_all_decisions or (asked_by and (end.status == "not_run" or was_edited(end.decision)))
+    ):
         return f"{name} waits for approval under {finding.rule}, and in the saved run it did not"
     return None
 
