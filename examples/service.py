@@ -11,6 +11,7 @@ so anybody can be Ann or staff: put your own in front of both.
 
 import asyncio
 import json
+import logging
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -84,7 +85,9 @@ async def talk(request: Request) -> Response:
             if isinstance(event, TextDelta | TextDiscarded | ToolProgress | RunEnded):
                 yield json.dumps(event.to_dict())
             event = await events.get()
-        task.result()
+        if error := task.exception():
+            logging.error("A run has failed", exc_info=error)
+            yield json.dumps({"event": "Failed", "text": "Please try again in a moment."})
 
     return EventSourceResponse(stream(first))
 

@@ -11,6 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -61,15 +62,20 @@ class Vendor:
 
 
 def post(port, customer, text, answering=()):
-    """The status, and the run's last event if it got that far. A spent quota counts as 429."""
+    """The status, and the run's last event if it got that far.
+
+    A stream that ends with a spent quota counts as 429, and one that fails as 503.
+    """
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
             sent = json.dumps({"text": text, "answering": answering})
             connection.request("POST", f"/customers/{customer}/messages", sent)
             lines = (response := connection.getresponse()).read().splitlines()
     except (OSError, HTTPException):
-        return 0, {}  # The worker died, or its store did in mid-stream.
+        return 0, {}  # The worker died.
     events = [json.loads(each[6:]) for each in lines if each.startswith(b"data: ")]
+    if events and events[-1]["event"] == "Failed":
+        return 503, {}
     end = next((each for each in events if each["event"] == "RunEnded"), {})
     return 429 if end.get("reason") == "quota" else response.status, end
 
@@ -96,7 +102,7 @@ def test_nothing_is_lost_repeated_or_overspent(server, monkeypatch):
             for call in [each for _, end in sent for each in end.get("pending", ())][:1]:
                 with ThreadPoolExecutor(2) as clicks:
                     both = [clicks.submit(post, port, customer, "yes", [call["id"]]) for _ in "ab"]
-                confirmed[call["arguments"]["order"]] = [each.result()[1] for each in both]
+                confirmed[call["arguments"]["order"]] = [each.result() for each in both]
             if not any(status in (200, 429) for status, _ in sent):
                 time.sleep(1)
 
@@ -130,9 +136,9 @@ def test_nothing_is_lost_repeated_or_overspent(server, monkeypatch):
         left = {each: quota.left(each) for each in CUSTOMERS}
         store.close()
 
-    statuses = Counter(status for status, _ in responses.values())
+    statuses = Counter(status for status, _ in chain(responses.values(), *confirmed.values()))
     print(statuses, vendor.billed, left)
-    assert {200, 409, 429, 503} <= statuses.keys() <= {0, 200, 409, 429, 503}
+    assert {200, 409, 429, 503} <= statuses.keys() <= {0, 200, 400, 409, 429, 503}
     refunds = Counter(
         tuple(json.loads(line)) for line in Path("refunds.txt").read_text().splitlines()
     )
@@ -146,7 +152,7 @@ def test_nothing_is_lost_repeated_or_overspent(server, monkeypatch):
         assert {order for payer, order in refunds if payer == customer} <= called
         assert not {order for order, (status, _) in responses.items() if status == 409} & {*goals}
         for order, ends in confirmed.items():
-            for answer in (end["answer"] for end in ends if end.get("answer")):
+            for answer in (end["answer"] for _, end in ends if end.get("answer")):
                 if order.startswith(customer):
                     assert (answer in said, refunds[customer, order]) == (True, 1)
         assert vendor.billed[customer] <= QUOTA - left[customer] <= QUOTA

@@ -143,7 +143,7 @@ def test_a_customer_says_stop_while_staff_are_deciding(tab):
     )
     bo.type("Stop!").page.get_by_text("Re: Stop!").wait_for()
     staff.page.get_by_role("button", name="Allow").click()
-    staff.page.get_by_text("is pending; none is").wait_for()
+    staff.page.get_by_text("The user withdrew the call to refund").wait_for()
     assert refunds() == []
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from statemachine_agent import Agent, Message, ToolCall
 from statemachine_agent.cli.trace import Trace
-from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudget, before
+from statemachine_agent.middleware import DoneTool, MaxTurns, Timeout, TokenBudget, wrap_model
 from statemachine_agent.models import AnthropicModel, OpenAIChatModel
 from statemachine_agent.policy import Confirmed, Policy, Require
 from statemachine_agent.stores import Conversation
@@ -92,10 +92,9 @@ def test_the_models_call_is_confirmed_in_a_conversation(llama, tmp_path):
     def describe(expression: str) -> str:
         return f"Shall I work out {expression}?"
 
-    @before("call_model")
-    def with_examples(step):
-        request = step.run.request
-        return step.run.replace(request=request.replace(messages=[*EXAMPLES, *request.messages]))
+    @wrap_model
+    async def with_examples(step, request, call_next):
+        return await call_next(step, request.replace(messages=[*EXAMPLES, *request.messages]))
 
     policy = Policy(Require(calculator, Confirmed(describe)))
     stack = [Timeout(300), MaxTurns(4), DoneTool(), with_examples, policy]

@@ -138,6 +138,9 @@ class Trial:
                 run = await self.agent.arun(run, on_event=self._observe)
             except Crash as crash:
                 run = last_run(crash)
+                # A real crash would leave no sub-agent winding down beside the resumed run.
+                others = asyncio.all_tasks() - {asyncio.current_task()}
+                await asyncio.gather(*others, return_exceptions=True)
             run = Run.from_json(run.to_json())
             if run.finished:
                 break

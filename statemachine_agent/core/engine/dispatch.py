@@ -115,12 +115,13 @@ async def _run_together(step: Step, queue: deque[Slot]) -> None:
         finally:
             queue.clear()  # After an exception, the other workers start nothing more.
 
-    workers = {spawn(worker()) for _ in range(min(len(queue), step.agent.max_concurrent_calls))}
+    workers = [spawn(worker()) for _ in range(min(len(queue), step.agent.max_concurrent_calls))]
     halt: Halt | None = None
     try:
         while workers:
-            ended, workers = await asyncio.wait(workers, return_when=asyncio.FIRST_COMPLETED)
-            for task in ended:
+            await asyncio.wait(workers, return_when=asyncio.FIRST_COMPLETED)
+            for task in [each for each in workers if each.done()]:
+                workers.remove(task)
                 try:
                     task.result().unwrap()
                 except Halt as error:

@@ -76,7 +76,9 @@ def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
     if not slots:
         ids = ", ".join(call.id for call in run.pending)
         waiting = f"those that are: {ids}" if ids else "none is"
-        raise ValueError(f"no call {call_id!r} of run {run.id} is pending; {waiting}")
+        ended = (each.decision for each in run.calls() if each.id == call_id and run.finished)
+        why = next((f". {each.reason}" for each in ended if each and each.reason), "")
+        raise ValueError(f"no call {call_id!r} of run {run.id} is pending; {waiting}{why}")
     return map_pending(run, lambda slot, _: decide(slot) if slot is slots[0] else slot)
 
 

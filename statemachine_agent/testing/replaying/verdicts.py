@@ -37,6 +37,9 @@ def _difference(judged: Rejudged) -> str | None:
     was_judged = end.status != "not_run" or refused_by or asked_by or is_from_a_cache(end)
     if refused_by == STILL_RUNNING or not was_judged:
         return None  # No rule had a say.
+    asked = end.node.asked if end.node else None
+    if asked_by and not refused_by and end.status == "not_run" and asked != end.call:
+        return None  # It may have been edited while it waited, so that no rule saw it as it is.
     if finding is None and _is_a_rule_out_of_sight(judged, refused_by or asked_by):
         return None
     if refused_by:
