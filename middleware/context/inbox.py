@@ -8,10 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from statemachine_agent import Message, Middleware, Next, Run, Step
-from statemachine_agent.core.engine.scope import scope_of
-from statemachine_agent.core.values.run import as_users_message
-from statemachine_agent.core.values.story import MID_RUN
+from statemachine_agent import Message, Middleware, Next, Run, Step, Story
 
 Queue = queue.Queue[Any] | asyncio.Queue[Any]
 
@@ -45,7 +42,7 @@ class Inbox(Middleware):
         return None
 
     async def wrap(self, step: Step, call_next: Next) -> Run:
-        if scope_of(step).parent or not _has_a_turn_left(step):
+        if step.depth or not _has_a_turn_left(step):
             return await call_next(step)
         inbox = self.queue_of(step)
         if not isinstance(inbox, queue.Queue | asyncio.Queue):
@@ -71,8 +68,17 @@ def _take_all(inbox: Queue) -> list[Message]:
             items.append(inbox.get_nowait())
             inbox.task_done()
     try:
-        return [as_users_message(e, "an item in the inbox").replace(story=MID_RUN) for e in items]
-    except (TypeError, ValueError):
+        return list(map(_as_message, items))
+    except TypeError:
         for each in items:
             inbox.put_nowait(each)
         raise
+
+
+def _as_message(item: object) -> Message:
+    message = Message("user", item) if isinstance(item, str) else item
+    if not isinstance(message, Message) or message.role != "user":
+        raise TypeError(f"an item in the inbox is text or a user's Message, not {item!r:.200}")
+    if not message.content.strip() and not message.images:
+        raise TypeError("an item in the inbox is empty")
+    return message.replace(story=Story(is_mid_run=True))

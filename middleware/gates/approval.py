@@ -7,8 +7,6 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from statemachine_agent import Agent, Middleware, Next, Run, Slot, Step, ToolCall
-from statemachine_agent.core.values.call import roles_allowing
-from statemachine_agent.core.values.story import ANY_APPROVAL
 
 from .calling import call_check
 
@@ -125,8 +123,7 @@ class Approval(Middleware):
     async def _gated(self, step: Step, run: Run, slot: Slot) -> Run:
         """The run, in which this call is held, decided, or left as it was."""
         call = slot.call
-        is_approved = ANY_APPROVAL.is_met_by(roles_allowing(slot))
-        if slot.allowed and is_approved and slot.is_open and self.pauses:
+        if slot.allowed and slot.is_approved and slot.is_open and self.pauses:
             # On resume the outer middleware run again, and may edit the call a second time.
             # This restores the arguments that the person allowed.
             return run if call == slot.allowed else run.edit_call(call.id, slot.allowed.arguments)

@@ -6,9 +6,7 @@ from collections.abc import Awaitable, Callable
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from statemachine_agent import Halt, Message, Middleware, Next, Run, Step, ToolCall
-from statemachine_agent.core.values.dialogue import is_mid_run
-from statemachine_agent.core.values.story import FROM_MIDDLEWARE
+from statemachine_agent import Halt, Message, Middleware, Next, Run, Step, Story, ToolCall
 
 from .calling import call_check
 
@@ -108,7 +106,7 @@ class Guard(Middleware):
         newest_first = reversed(range(run.goal_index + 1, len(run.messages)))
         unanswered = list(takewhile(lambda i: run.messages[i].role == "user", newest_first))
         for index in reversed(unanswered):
-            if not is_mid_run(message := run.messages[index]):
+            if not ((message := run.messages[index]).story or Story()).is_mid_run:
                 continue
             try:
                 correction = await self._judge(step, "goal", message.content)
@@ -116,7 +114,7 @@ class Guard(Middleware):
                 run = run.with_mark("blocked", index).halt(halt.reason, halt.detail)
                 continue
             if correction and (request := run.request):
-                told = Message("user", correction, story=FROM_MIDDLEWARE)
+                told = Message("user", correction, story=Story(author="middleware"))
                 request = request.replace(messages=request.messages.plus(told))
                 run = run.replace(messages=run.messages.plus(told), request=request)
         return run

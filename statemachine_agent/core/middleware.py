@@ -58,6 +58,11 @@ class Step(Struct, frozen=True, eq=False):
         return self._scope.agent
 
     @property
+    def depth(self) -> int:
+        """0 in the run that was called, 1 in its sub-agents, and so on."""
+        return self._scope.parent.depth + 1 if self._scope.parent else 0
+
+    @property
     def deps(self) -> Any:
         """What the caller passed as `deps=`."""
         return self._scope.deps
@@ -391,6 +396,7 @@ class _Engine(Protocol):
 
     agent: Agent
     deps: Any
+    parent: Step | None
     now: Callable[[], float]
 
     def elapsed(self) -> float: ...

@@ -127,6 +127,11 @@ class Slot(Struct, frozen=True, repr_omit_defaults=True):
         return "failed" if self.result.is_error else "ok"
 
     @property
+    def is_approved(self) -> bool:
+        """Whether a person other than the user has allowed it, with the arguments of `allowed`."""
+        return ANY_APPROVAL.is_met_by(roles_allowing(self))
+
+    @property
     def sub_run_under_way(self) -> Any:
         """The `Run` of the call's sub-agent, until the call has its result; or None."""
         return self.runs.last if self.runs and self.result is None else None

@@ -707,18 +707,13 @@ def _records_of(slot: Slot, depth: int) -> Iterator[CallRecord]:
         yield own
 
 
-def as_users_message(given: object, what: str) -> Message:
-    message = Message("user", given) if isinstance(given, str) else given
-    if not isinstance(message, Message) or message.role != "user":
-        raise TypeError(f"{what} is text or a user's Message, not {type(message).__name__}")
-    if not message.content.strip() and not message.images:
-        raise ValueError(f"{what} is empty; say what the agent should do")
-    return message
-
-
 def new_run(goal: str | Message, history: Iterable[Message]) -> Run:
     """A run that has taken no step. `Agent.start` describes the arguments."""
-    goal = as_users_message(goal, "the goal")
+    goal = Message("user", goal) if isinstance(goal, str) else goal
+    if not isinstance(goal, Message) or goal.role != "user":
+        raise TypeError(f"the goal is text or a user's Message, not {type(goal).__name__}")
+    if not goal.content.strip() and not goal.images:
+        raise ValueError("the goal is empty; say what the agent should do")
     if isinstance(history, Run):
         raise TypeError("history= takes messages; pass run.messages")
     earlier = close_history(history)
