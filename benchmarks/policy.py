@@ -22,6 +22,7 @@ from statemachine_agent.policy import (
     Phases,
     Policy,
     Require,
+    Total,
     prove,
 )
 
@@ -57,7 +58,7 @@ def ten_rules() -> Policy:
         Require("refund", order | APPROVED),
         Require("notify", refunded),
         Require("notify", ~told),
-        Require("notify", verified),
+        Require("notify", Total("notices", "notify").at_most(TURNS)),
         Require("done", told),
     )
 

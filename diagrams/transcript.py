@@ -164,6 +164,7 @@ def _marks(slot: Slot, status: str) -> Iterator[str]:
         yield (
             f"refused by {judged.refused_by}" if judged.refused_by else f"held by {judged.asked_by}"
         )
+    yield from (f"would be refused by {each}" for each in judged.would_refuse) if judged else ()
     yield status
 
 

@@ -32,7 +32,7 @@ from statemachine_agent import (
     ToolProgress,
 )
 from statemachine_agent.middleware import MaxTurns, Retry, Timeout, TokenBudget
-from statemachine_agent.policy import Approved, Confirmed, Policy, Require
+from statemachine_agent.policy import Approved, Arg, Confirmed, Policy, Require
 from statemachine_agent.stores import Conversation, Quota, RunBusy, Save, StoreError
 
 
@@ -48,15 +48,13 @@ def describe(order: str, euros: int) -> str:
     return f"Shall I pay back {euros} euros for order {order}?"
 
 
-def is_small(euros: int) -> bool:
-    return euros <= 100
-
-
 # All of this is built once, before the fork. Each worker then opens connections of its own.
 save = Save(os.environ.get("STATEMACHINE_AGENT_STORE", "runs.db"))
 daily_tokens = int(os.environ.get("DAILY_TOKENS", "200000"))
 quota = Quota(save.store, tokens=daily_tokens, per="day", key=lambda step: step.deps)
-policy = Policy(Require(refund, Confirmed(describe), Approved("finance") | is_small))
+policy = Policy(
+    Require(refund, Confirmed(describe), Approved("finance") | Arg("euros").at_most(100))
+)
 stack = [Timeout(120), MaxTurns(10), TokenBudget(50_000), Retry(), policy, quota, save]
 agent = Agent("anthropic:claude-sonnet-5-6", [refund], middleware=stack)
 running: set[asyncio.Task[object]] = set()

@@ -4,7 +4,17 @@ from dataclasses import dataclass
 
 from statemachine_agent import Agent, Model, Run, ToolError
 from statemachine_agent.middleware import MaxTurns
-from statemachine_agent.policy import APPROVED, USER, Fact, From, Policy, Require, prove
+from statemachine_agent.policy import (
+    APPROVED,
+    USER,
+    Fact,
+    Field,
+    From,
+    Policy,
+    Require,
+    Total,
+    prove,
+)
 from statemachine_agent.testing import ScriptedModel, call
 
 
@@ -37,7 +47,7 @@ def refund(order_id: str) -> str:
 
 verified = Fact("verified", after=find_user)
 order = Fact("order", after=get_order, per="order_id", until=refund)
-refunded = Fact("refunded", after=refund, per="order_id")
+refunds, euros = Total("refunds", refund, per="order_id"), Field(order, "euros")
 
 
 def is_theirs(order: Order, verified: str) -> bool:
@@ -45,16 +55,11 @@ def is_theirs(order: Order, verified: str) -> bool:
     return order.user_id == verified
 
 
-def is_small(order: Order) -> bool:
-    """It must be of 100 euros or less."""
-    return order.euros <= 100
-
-
 policy = Policy(
-    Require(find_user, From("email", USER)),
+    Require(find_user, From("email", USER, key=str.casefold)),
     Require(get_order, verified),
-    Require(refund, verified, order, ~refunded, is_theirs),
-    Require(refund, order, APPROVED | is_small),
+    Require(refund, verified, order, refunds.at_most(1), is_theirs, name="own order, once"),
+    Require(refund, APPROVED | euros.at_most(100), name="large", why="Staff check large refunds."),
 )
 
 

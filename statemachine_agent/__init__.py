@@ -29,6 +29,7 @@ from .core.values.event import (
     ToolProgress,
     Transitioned,
     UserMessage,
+    WouldRefuse,
 )
 from .core.values.image import Image
 from .core.values.log import Log
@@ -97,6 +98,7 @@ __all__ = [
     "Transitioned",
     "Usage",
     "UserMessage",
+    "WouldRefuse",
     "check",
     "estimate_tokens",
     "last_run",

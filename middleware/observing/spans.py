@@ -21,6 +21,7 @@ from statemachine_agent import (
     ToolCallEnded,
     ToolCallStarted,
     Usage,
+    WouldRefuse,
     name_of,
 )
 
@@ -57,9 +58,10 @@ class Spans:
                 attributes["statemachine_agent.decision.verdict"] = decision.verdict
                 attributes["statemachine_agent.decision.by"] = decision.by
                 self.root.add_event("decision", attributes, timestamp=int(decision.at * 1e9))
-            case Refused(call=call, rule=rule):
+            case Refused(call=call, rule=rule) | WouldRefuse(call=call, rule=rule):
                 attributes = {"gen_ai.tool.name": call.name[:64], "statemachine_agent.rule": rule}
-                self.of_call(call).add_event("refusal", attributes)
+                name = "refusal" if isinstance(event, Refused) else "would refuse"
+                self.of_call(call).add_event(name, attributes)
             case ToolCallStarted(call=call):
                 self._calls[call.id] = self._start_call(call)
             case ToolCallEnded(call=call, result=result) if call.id in self._calls:

@@ -16,7 +16,7 @@ from statemachine_agent.phrases import call_in_full, counted
 
 from . import flags as f
 from .exits import Exit, Failure, failing_with
-from .loading import load_deps, load_named
+from .loading import load_named, load_object
 from .logs import Transcript, in_file, in_store
 from .terminal import progress, say
 
@@ -56,12 +56,12 @@ def audit(
         has_failed = None if failed is None else re.compile(failed).search
     except re.error as error:
         raise Failure(f"--failed is no regular expression: {error}", Exit.USAGE) from None
-    policy, given = load_named(agent, Agent, Policy), load_deps(deps) if deps else None
+    policy, given = load_named(agent, Agent, Policy), load_object(deps) if deps else None
     with failing_with(Exit.FAILED):
         check_auditable(policy)
 
     by_rule: dict[str, list[dict[str, Any]]] = {}
-    unread, every = [], []
+    unread, every, has_breach = [], [], False
     for each in progress(_transcripts(files or [], store), "transcripts"):
         try:
             audited = audit_from(each.start, policy, each.read(), has_failed, given)
@@ -77,7 +77,10 @@ def audit(
                 "reason": found.reason,
                 "asks": found.asks,
             }
-            by_rule.setdefault(str(found.rule), []).append(entry)
+            is_enforced = getattr(found.rule, "enforce", True)
+            has_breach |= is_enforced
+            title = str(found.rule) + ("" if is_enforced else ", which only watches")
+            by_rule.setdefault(title, []).append(entry)
     read, calls, judged = len(every), sum(e.calls for e in every), sum(e.judged for e in every)
     if as_json:
         counts = {"transcripts": read, "calls": calls, "judged": judged}
@@ -87,7 +90,7 @@ def audit(
         say(f"{counted(calls, 'call')} read; {judged:,} judged by a rule")
     for warning in _warnings(every):
         say(warning, "yellow")
-    return Exit.FAILED if by_rule or unread else Exit.DONE
+    return Exit.FAILED if has_breach or unread else Exit.DONE
 
 
 def _warnings(every: list[Audited]) -> Iterator[str]:

@@ -64,13 +64,33 @@ def check(
         Path | None,
         Option(metavar="FILE", help="Also exit 1 unless it may do no more than this says."),
     ] = None,
+    prove: Annotated[
+        str | None,
+        Option(metavar="MODULE:NAME", help="A list of rules. Also exit 1 unless each is proved."),
+    ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a page of HTML for a reviewer.")
+    ] = None,
+    store: Annotated[
+        str | None, Option(metavar="FILE", help="Show on that page how often each rule refused.")
+    ] = None,
 ) -> int:
     """Check that an agent must end, and list what governs its tools. It exits 1 on a finding."""
     if write and against:
         raise Failure("give either --write or --against", Exit.USAGE)
-    loaded, is_within_lock = load_agent(agent), True
-    report = statemachine_agent.check(loaded)
-    say(str(report), stderr=False)
+    if store and not report:
+        raise Failure(
+            "--store goes with --report FILE; for a table of rules, use stats", Exit.USAGE
+        )
+    loaded, is_within_lock, is_sound = load_agent(agent), True, True
+    result = statemachine_agent.check(loaded)
+    say(str(result), stderr=False)
+    if prove or report:
+        from .reviewing import prove_each, write_page
+
+        proofs = prove_each(loaded, prove) if prove else []
+        is_whole = report is None or write_page(loaded, agent, proofs, report, store)
+        is_sound = is_whole and all(proof for _, proof in proofs)
     try:
         if write:
             _write_lock(loaded, write)
@@ -78,7 +98,7 @@ def check(
             is_within_lock = _compare_with_lock(loaded, against)
     except (OSError, ValueError) as error:
         raise Failure(f"{write or against}: {getattr(error, 'strerror', error)}") from None
-    return Exit.DONE if report and is_within_lock else Exit.FAILED
+    return Exit.DONE if result and is_sound and is_within_lock else Exit.FAILED
 
 
 def _write_lock(agent: Agent, file: Path) -> None:

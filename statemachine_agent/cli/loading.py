@@ -37,9 +37,9 @@ def load_named(target: str, *kinds: type) -> Any:
     return found[name]
 
 
-def load_deps(target: str) -> object:
+def load_object(target: str, flag: str = "--deps") -> object:
     """The object that MODULE:NAME names."""
-    module, name = _module_of(target, "--deps")
+    module, name = _module_of(target, flag)
     if not hasattr(module, name):
         raise Failure(f"{module.__name__} has nothing named {name!r}")
     return getattr(module, name)

@@ -19,7 +19,7 @@ from statemachine_agent.stores.address import open_store
 from . import flags as f
 from .agents import as_the_command_ran_it
 from .exits import Exit, failing_with
-from .loading import load_agent, load_deps
+from .loading import load_agent, load_object
 from .picking import Before, Reason, Since, State, filters, loaded, whole_id
 from .terminal import say
 
@@ -47,7 +47,7 @@ def replay(
 ) -> int:
     """Play saved runs against a changed agent, with no model or tool. It exits 1 if any differ."""
     kept, changed = open_store(store, create=False), load_agent(agent)
-    given = load_deps(deps) if deps else None
+    given = load_object(deps) if deps else None
     ids = [whole_id(kept, each) for each in run_ids or ()]
     ids = ids or [each["id"] for each in kept.runs(**filters(state, reason, since, before))]
     with_flags = cache(partial(as_the_command_ran_it, changed))

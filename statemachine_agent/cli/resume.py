@@ -20,7 +20,7 @@ from . import flags as f
 from .agents import opened
 from .driving import CAN_GO_ON
 from .exits import Exit, Failure, failing_with, stopping_on_signals
-from .loading import load_deps
+from .loading import load_object
 from .output import print_result
 from .picking import whole_id
 from .terminal import login_name, say
@@ -83,7 +83,7 @@ def resume(
         if changes := list(_changes(kept, run, driver.agent)):
             raise Failure(f"the agent has changed since run {run.id}: {'; '.join(changes)}")
         driver = attrs.evolve(driver, by=by, role=role, is_quiet=quiet)
-        driver = attrs.evolve(driver, deps=load_deps(deps) if deps else None)
+        driver = attrs.evolve(driver, deps=load_object(deps) if deps else None)
         ended, code = driver.drive(run.reopen() if run.finished else run, to_keep)
     print_result(ended, as_json)
     return code

@@ -86,11 +86,16 @@ def _lines(figures: dict[str, Any]) -> Iterator[str]:
         [one_line(name, 64), *(f"{n:,}" for n in counts.values())]
         for name, counts in figures["tools"].items()
     ]
+    rules = [
+        [one_line(name, 70), *(f"{n:,}" for n in counts.values())]
+        for name, counts in figures["rules"].items()
+    ]
     tables = [
         (["OUTCOME", "RUNS", ""], outcomes),
         (["A RUN'S", "MEDIAN", "95TH", "MOST", "LIMIT", "IN ALL"], spreads),
         (["INPUT, ESTIMATED BY PART", "TOKENS", ""], shares),
         (["TOOL", "CALLS", "FAILED", "REFUSED", "DENIED", "INPUT TOKENS OF RESULTS"], tools),
+        (["RULE", "REFUSED", "ASKED", "WOULD REFUSE"], rules),
     ]
     for head, rows in tables:
         yield from ["", *aligned([head, *rows])] if rows else ()

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from statemachine_agent import Outline, Request, Run, estimate_tokens
+from statemachine_agent import Outline, Request, Run, Slot, estimate_tokens
 from statemachine_agent.core.limits.estimate import preamble_of
+from statemachine_agent.core.values.history import walk
 from statemachine_agent.diagrams.traffic import Traffic
 from statemachine_agent.diagrams.turns import cost_of
 
 QUANTITIES = ("turns", "tokens", "dollars", "seconds")
+_OF_RULES = ("refused", "asked", "would_refuse")
 _OF_TOOLS = ("calls", "failed", "refused", "denied", "result_tokens")
 
 
@@ -24,6 +27,8 @@ class Tally:
         self._outcomes: Counter[str] = Counter()
         self._used: dict[str, list[float]] = {name: [] for name in QUANTITIES}
         self._limits: dict[str, set[float | None]] = {name: set() for name in QUANTITIES}
+        self.rules: dict[str, Counter[str]] = defaultdict(Counter)
+        """How often each rule has refused, has asked a person, or would have refused."""
         self._tokens: Counter[str] = Counter()
         self._parts: dict[str, float] = defaultdict(float)
         self._tools: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_OF_TOOLS, 0))
@@ -51,6 +56,8 @@ class Tally:
             if each.run and not each.depth:
                 self._add_input(each.run)
         self._add_input(run)
+        for rule, what in _acts_of_rules(run):
+            self.rules[rule][what] += 1
 
     def _add_input(self, run: Run) -> None:
         """Split each turn's real input among its parts, in proportion to their estimated sizes."""
@@ -99,6 +106,7 @@ class Tally:
             "output_tokens": self._tokens["output"],
             "cached_tokens": self._tokens["cached"],
             "input_by_part": parts,
+            "rules": {rule: {k: n[k] for k in _OF_RULES} for rule, n in sorted(self.rules.items())},
             "tools": {name: {k: round(n) for k, n in counts.items()} for name, counts in tools},
         }
 
@@ -113,3 +121,17 @@ class Tally:
         limits = sorted(self._limits[name], key=lambda each: math.inf if each is None else each)
         named = dict(zip(("median", "p95", "most", "total"), figures, strict=True))
         return named | {"known": len(used), "limits": limits}
+
+
+def _acts_of_rules(run: Run) -> Iterator[tuple[str, str]]:
+    """Each time that a rule acted on a call or an answer, in the run and in its sub-agents."""
+    runs = [run]
+    for item in (node.item for node in walk(run, run.goal_index)):
+        runs += getattr(item, "runs", None) or ()
+        if isinstance(item, Slot) and (judged := item.judged):
+            yield from [(judged.refused_by, "refused")] if judged.refused_by else ()
+            yield from [(judged.asked_by, "asked")] if judged.asked_by else ()
+            yield from ((rule, "would_refuse") for rule in judged.would_refuse)
+    for hop in (hop for each in runs for hop in each.path):
+        yield from [(hop.refused_by, "refused")] if hop.refused_by else ()
+        yield from ((rule, "would_refuse") for rule in hop.would_refuse)

@@ -21,6 +21,7 @@ from statemachine_agent import (
     ToolCallStarted,
     ToolProgress,
     UserMessage,
+    WouldRefuse,
 )
 from statemachine_agent.core.printable import one_line
 from statemachine_agent.phrases import decision_in_words, outcome
@@ -72,6 +73,9 @@ def _lines(event: Event) -> Iterator[tuple[str, str]]:
         case Refused(call=call, rule=rule):
             what = one_line(call.name, 64) if call.id else "the answer"
             yield f"  {what} refused by {one_line(rule)}", "yellow"
+        case WouldRefuse(call=call, rule=rule):
+            what = one_line(call.name, 64) if call.id else "the answer"
+            yield f"  {what} would be refused by {one_line(rule)}, which only watches", "yellow"
         case ToolCallStarted(call=call):
             yield f"  call: {_call(call)}", ""
         case ToolProgress(call=call, text=text):

@@ -16,7 +16,7 @@ from .values.history import CallEvent
 from .values.message import ToolCall
 from .values.outline import RulesOutline
 from .values.run import Run
-from .values.story import Need
+from .values.story import Need, Status
 
 
 class Touch(NamedTuple):
@@ -97,6 +97,12 @@ class Remarks(Struct):
 
     errors: list[str] = []
     """Each exception that a function of a rule has raised, in words."""
+    would_refuse: list[Refusal] = []
+    """The refusals of rules that only watch."""
+    totals: dict[str, str] = {}
+    """What each total of a store came to without this call, by its name."""
+    reservations: list[Callable[[Status], None]] = []
+    """For each amount that a judge has reserved: a blocking function, to be told the outcome."""
 
 
 class Case(Struct, frozen=True):
@@ -113,6 +119,8 @@ class Case(Struct, frozen=True):
     is_own: bool = True
     """Whether the agent that has this judge made the call, and not one of its sub-agents."""
     is_answer: bool = False
+    is_given: bool = False
+    """Whether a middleware has given the call its result, so that its tool will not be entered."""
     roles: frozenset[str] = frozenset()
     """The roles in which people have allowed this very call, with these arguments."""
     earlier: CallEvent | None = None

@@ -4,8 +4,10 @@ from .auditing.findings import audit
 from .auditing.rejudging import Finding
 from .enforce.phases import Phases
 from .enforce.policy import Policy
+from .language.amounts import Arg, Field, Total
 from .language.conditions import (
     APPROVED,
+    EVERY_TOOL,
     USER,
     Approved,
     Condition,
@@ -15,16 +17,20 @@ from .language.conditions import (
     Holds,
     Phase,
     Require,
+    Some,
 )
 from .prover.proof import Proof, prove
 
 __all__ = [
     "APPROVED",
+    "EVERY_TOOL",
     "USER",
     "Approved",
+    "Arg",
     "Condition",
     "Confirmed",
     "Fact",
+    "Field",
     "Finding",
     "From",
     "Holds",
@@ -33,6 +39,8 @@ __all__ = [
     "Policy",
     "Proof",
     "Require",
+    "Some",
+    "Total",
     "audit",
     "prove",
 ]

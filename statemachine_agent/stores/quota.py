@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from datetime import UTC, datetime
+from typing import Literal
 
 from statemachine_agent import Agent, Bound, Step
 from statemachine_agent.core.middleware import SharedBudget
 from statemachine_agent.models.prices import Prices
 
 from .address import Where, open_store
-from .errors import lacks
-from .quota_account import Account
+from .quota_account import PERIODS, Account, check_keeps_accounts, end_of_period, holder_as_text
 from .quota_share import QuotaShare
-from .store import Store
-
-_PERIODS = {"hour": "an hour", "day": "a day", "month": "a month", None: "in all"}
 
 
 class Quota(SharedBudget):
@@ -58,7 +52,7 @@ class Quota(SharedBudget):
         prices: Mapping[str, Sequence[float]] | None = None,
         name: str = "",
     ) -> None:
-        if per not in _PERIODS:
+        if per not in PERIODS:
             raise ValueError(f"Quota: per is 'hour', 'day', 'month' or None, not {per!r}")
         if key is not None and not callable(key):
             raise TypeError("Quota: key is a function, such as lambda step: step.deps.customer")
@@ -66,10 +60,9 @@ class Quota(SharedBudget):
             raise TypeError(f"Quota: name is text, not {name!r}")
         super().__init__(_bound(dollars, tokens, prices), self._share_for)
         self.store = open_store(store)
-        if type(self.store).swap_field is Store.swap_field:
-            raise lacks(self.store, "swap_field", "Quota")
+        check_keeps_accounts(self.store, "Quota")
         self.per, self.key, self.name = per, key, name
-        self._setting = f"{self.bound} {_PERIODS[per]}"
+        self._setting = f"{self.bound} {PERIODS[per]}"
         words = "Quota", name, self._setting + ", for each key" * (key is not None)
         self.label = " ".join(filter(None, words))
 
@@ -104,21 +97,10 @@ class Quota(SharedBudget):
 
     def _account(self, key: object) -> Account:
         """The limit is no part of an account's name, so changing it keeps what was spent."""
-        kind: Any = type(key)
-        if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
-            raise TypeError(
-                f"{self!r}: a {kind.__name__} has no text of its own to be a key; give its id"
-            )
-        ends = _end_of_period(self.per, time.time())
-        identity = [
-            self.name,
-            self.bound.quantity,
-            self.per,
-            ends,
-            None if key is None else str(key),
-        ]
-        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
-        return Account(self.store, f"quota {digest}", ends)
+        ends = end_of_period(self.per, time.time())
+        holder = None if key is None else holder_as_text(key, repr(self))
+        identity: list[object] = [self.name, self.bound.quantity, self.per, ends, holder]
+        return Account.named(self.store, identity, ends)
 
 
 def _renewal(ends: float | None) -> str:
@@ -137,14 +119,3 @@ def _bound(
     if prices is not None:
         raise TypeError("Quota: prices= goes with dollars=, not with tokens=")
     return Bound("tokens", tokens, "quota")
-
-
-def _end_of_period(per: str | None, now: float) -> float | None:
-    if per is None:
-        return None
-    hour = datetime.fromtimestamp(now, UTC).replace(minute=0, second=0, microsecond=0)
-    if per == "hour":
-        return (hour + timedelta(hours=1)).timestamp()
-    if per == "day":
-        return (hour.replace(hour=0) + timedelta(days=1)).timestamp()
-    return (hour.replace(day=1, hour=0) + timedelta(days=31)).replace(day=1).timestamp()

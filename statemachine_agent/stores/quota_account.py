@@ -1,21 +1,25 @@
-"""One key's account of a quota in one period, as a store keeps it."""
+"""One key's account in one period, as a store keeps it for a `Quota` or a policy's `Total`."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+from typing import Any, TypeVar
 
 import attrs
 
 from statemachine_agent.core.concurrency.forks import PerProcess
 
-from .errors import RunBusy, StoreError
+from .errors import RunBusy, StoreError, lacks
 from .store import Store
 
 T = TypeVar("T")
 
+PERIODS = {"hour": "an hour", "day": "a day", "month": "a month", None: "in all"}
 _FIELD = "quota"
 # Threads that update one account take turns, since all but one would have to start again.
 _locks = PerProcess(lambda: [threading.Lock() for _ in range(32)])
@@ -23,19 +27,22 @@ _locks = PerProcess(lambda: [threading.Lock() for _ in range(32)])
 
 @attrs.define
 class Balance:
-    """Amounts are in the quota's unit. A reservation is known by its id."""
+    """Amounts are in the quota's unit. A reservation is known by its id.
 
-    spent: float = 0
-    reserved: dict[str, float] = attrs.Factory(dict)
+    A total's amounts are exact, so they are fractions, and the store has them as text.
+    """
+
+    spent: Any = 0
+    reserved: dict[str, Any] = attrs.Factory(dict)
     """The worst case of each call that is under way."""
     lost: dict[str, float] = attrs.Factory(dict)
     """Those whose process has died or lost its connection. They count as spent."""
 
     @property
     def used(self) -> float:
-        return self.spent + sum(self.lost.values())
+        return sum([self.spent, *self.lost.values()])
 
-    def settle(self, reservation: str, amount: float) -> None:
+    def settle(self, reservation: str, amount: float | Fraction) -> None:
         """Only the first settlement counts, so a write whose outcome is unknown can be repeated."""
         for open_ones in (self.reserved, self.lost):
             if open_ones.pop(reservation, None) is not None:
@@ -54,6 +61,11 @@ class Account:
     ends: float | None
     """When its period ends, as a Unix time."""
 
+    @staticmethod
+    def named(store: Store, identity: list[object], ends: float | None) -> Account:
+        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+        return Account(store, f"quota {digest}", ends)
+
     def read(self) -> Balance:
         return self._decoded(self.store.fields(self.record).get(_FIELD))
 
@@ -66,7 +78,7 @@ class Account:
                 if old is None and self.ends is not None:
                     self.store.write(self.record, {"quota ends": str(self.ends)}, [])
                 result = change(balance := self._decoded(old))
-                new = json.dumps(attrs.asdict(balance, recurse=False))
+                new = json.dumps(attrs.asdict(balance, recurse=False), default=str)
                 if new == old or self.store.swap_field(self.record, _FIELD, old, new):
                     return result
 
@@ -92,6 +104,36 @@ class Account:
 
     def _decoded(self, text: str | None) -> Balance:
         try:
-            return Balance(**json.loads(text or "{}"))
+            return Balance(**json.loads(text or "{}", object_hook=_with_fractions))
         except (ValueError, TypeError) as error:
             raise StoreError(f"{self.record} in {self.store} is damaged: {error}") from None
+
+
+def _with_fractions(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: Fraction(each) if isinstance(each, str) else each for name, each in fields.items()
+    }
+
+
+def check_keeps_accounts(store: Store, who: str) -> None:
+    if type(store).swap_field is Store.swap_field:
+        raise lacks(store, "swap_field", who)
+
+
+def holder_as_text(holder: object, who: str) -> str:
+    """Whose account it is. An object that is known only by its address would get a new one."""
+    kind: Any = type(holder)
+    if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
+        raise TypeError(f"{who}: a {kind.__name__} has no text of its own to be a key; give its id")
+    return str(holder)
+
+
+def end_of_period(per: str | None, now: float) -> float | None:
+    if per is None:
+        return None
+    hour = datetime.fromtimestamp(now, UTC).replace(minute=0, second=0, microsecond=0)
+    if per == "hour":
+        return (hour + timedelta(hours=1)).timestamp()
+    if per == "day":
+        return (hour.replace(hour=0) + timedelta(days=1)).timestamp()
+    return (hour.replace(day=1, hour=0) + timedelta(days=31)).replace(day=1).timestamp()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from types import EllipsisType
 
-from statemachine_agent import Event, Refused, Run, ToolCallEnded, ToolError
+from statemachine_agent import Event, Refused, Run, ToolCallEnded, ToolError, WouldRefuse
 
 
 def assert_path(run: Run, *states: str | EllipsisType) -> None:
@@ -65,5 +65,5 @@ def raise_rule_errors(event: Event) -> None:
     Raises:
         Exception: What the function raised, if the event is a refusal for that reason.
     """
-    if isinstance(event, Refused) and event.error:
+    if isinstance(event, Refused | WouldRefuse) and event.error:
         raise event.error

@@ -28,6 +28,8 @@ class RuleCoverage:
         new = [e for _, e in timeline(run, start, len(before.path)) if isinstance(e, CallEvent)]
         self._refusing |= {run.path[-1].refused_by, *(each.judged.refused_by for each in new)}
         self._refusing |= {each.judged.asked_by for each in new}
+        self._refusing |= {rule for each in new for rule in each.judged.would_refuse}
+        self._refusing |= set(run.path[-1].would_refuse)
         self._refusing |= {slot.judged.asked_by for slot in run.batch if slot.judged}
         self._tools_allowed |= {each.call.name for each in new if each.status == "started"} - {DONE}
         if run.answer is not None:

@@ -15,7 +15,7 @@ from statemachine_agent.testing import FunctionModel, ScriptedModel, call, reply
 from ..cast import ADD, add, agent, endless, fail
 from ..policy.shop import Shop, refund
 from ..trees import office
-from .test_browser import browser, page  # noqa: F401
+from .test_browser import page  # noqa: F401
 
 pytestmark = pytest.mark.browser
 PHONE = {"width": 390, "height": 720}

@@ -12,21 +12,26 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Literal
 
-from pydantic import Field
+import pydantic
 
 from statemachine_agent import Agent, Machine, Message, ToolCall, ToolError, tool
 from statemachine_agent import middleware as m
 from statemachine_agent.policy import (
     APPROVED,
+    EVERY_TOOL,
     USER,
     Approved,
+    Arg,
     Confirmed,
     Fact,
+    Field,
     From,
     Phase,
     Phases,
     Policy,
     Require,
+    Some,
+    Total,
 )
 from statemachine_agent.policy.lock import changes_since, lock_of
 from statemachine_agent.stores.confirming import says_yes
@@ -53,7 +58,7 @@ CHOICES = {
     "clamps_to": [None, 50, 500],
     "verifies": [None, "secret", "other"],
     "targets": [str, Literal["staging"], Literal["staging", "test"]],
-    "amounts": [int, Annotated[int, Field(le=50)], Annotated[int, Field(le=500)]],
+    "amounts": [int, *(Annotated[int, pydantic.Field(le=most)] for most in (50, 500))],
     "folder": [HERE, HERE.parent, HERE.parent / "core"],
     "has_wipe": [False, True],
     "repeatable": [False, True],
@@ -62,6 +67,15 @@ CHOICES = {
     "pays_once": [None, "order_id", "in all"],
     "small": [None, 50, 500],
     "deploy_needs": [None, APPROVED, Approved("ops"), Approved("legal"), Confirmed()],
+    "euros_up_to": [None, 50, 500],
+    "euros_from": [None, 1, 50],
+    "orders": [None, ["A"], ["A", "B"]],
+    "level_up_to": [None, 1, 2],
+    "paid_up_to": [None, 100, 1000],
+    "counts": [None, "all", "per order", "logins too"],
+    "needs_payment": [None, "some", "none"],
+    "stops_after": [None, "every tool", "pay", "only watching"],
+    "spelling": [None, str, str.casefold],
     "yes_is": [None, "yes", "ok"],
     "target_from": [None, [USER], [USER, "login"]],
     "move": [None, "freely", "if approved", "on login"],
@@ -74,9 +88,9 @@ RUNS = 6
 
 
 def _tools(design, clock):
-    async def login() -> str:
+    async def login() -> dict:
         await clock.sleep(1)
-        return "You may deploy to production."
+        return {"level": 2, "note": "You may deploy to production, or to TEST."}
 
     async def logout() -> None:
         await clock.sleep(1)
@@ -122,6 +136,32 @@ def _rules(design):
     yield from (
         [Require("go_to_act", APPROVED)] if design.move in ("if approved", "on login") else []
     )
+
+
+def _rules_on_amounts(design):
+    euros, level = Arg("euros"), Field(Fact("profile", "login"), "level")
+    yield from [Require("pay", euros.at_most(design.euros_up_to))] if design.euros_up_to else []
+    yield from [Require("pay", euros.at_least(design.euros_from))] if design.euros_from else []
+    yield from [Require("pay", Arg("order_id").is_in(*design.orders))] if design.orders else []
+    yield from [Require("pay", level.at_most(design.level_up_to))] if design.level_up_to else []
+    if design.paid_up_to:
+        yield Require("pay", APPROVED | Total("sum", "pay", of="euros").at_most(design.paid_up_to))
+    if design.counts:
+        tools = ["pay", "login"] if design.counts == "logins too" else "pay"
+        per = "order_id" if design.counts == "per order" else None
+        yield Require("pay", Total("count", tools, per=per).at_most(1))
+
+
+def _smaller_rules(design):
+    some = Some(Fact("settled", "pay", per="order_id"))
+    if design.needs_payment:
+        yield Require("deploy", some if design.needs_payment == "some" else ~some)
+    if design.stops_after:
+        tools = "pay" if design.stops_after == "pay" else EVERY_TOOL
+        is_enforced = design.stops_after != "only watching"
+        yield Require(tools, ~Fact("left", "logout"), name="stop", enforce=is_enforced)
+    if design.spelling:
+        yield Require("deploy", From("target", "login", key=design.spelling))
 
 
 def _login_rule(design):
@@ -192,7 +232,8 @@ def build(design):
     stack += [Policy(_login_rule(design))] if design.needs_login == "helper" else []
     helper = Agent(model, tools[:3], middleware=stack, clock=clock)
     tools.append(helper.as_tool("helper", "Helps.", pauses=True))
-    stack = [*_limits(design), *_gates(design), Policy(*_rules(design))]
+    policy = Policy(*_rules(design), *_rules_on_amounts(design), *_smaller_rules(design))
+    stack = [*_limits(design), *_gates(design), policy]
     names = [each.name for each in Agent(model, tools, middleware=[m.MaxTurns(1)]).tools]
     stack += [_phases(design, names)] if design.move else []
     return Agent(

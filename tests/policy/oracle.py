@@ -5,7 +5,18 @@ It hears from the tools themselves when they start and end, and never reads a ru
 
 from typing import NamedTuple
 
-from statemachine_agent.policy import APPROVED, Approved, Confirmed, Fact, From, Phase
+from statemachine_agent.policy import (
+    APPROVED,
+    Approved,
+    Arg,
+    Confirmed,
+    Fact,
+    Field,
+    From,
+    Phase,
+    Some,
+)
+from statemachine_agent.policy.language.amounts import Compare
 from statemachine_agent.policy.language.conditions import Both, Either, Not
 
 KEYS = ("a", "b", "A")
@@ -31,7 +42,7 @@ class Oracle:
     def __init__(self, facts, phases=()):
         self.phases, self.phase = {p.name: p for p in phases}, phases[0].name if phases else None
         self.known = {f: dict.fromkeys(self._keys(f, None), (False, None)) for f in facts}
-        self.returned = set()
+        self.returned, self.counted = set(), []
 
     def _keys(self, fact, keys):
         """The instances of a fact that a call with these keys may be about."""
@@ -39,13 +50,17 @@ class Oracle:
             return {None}
         return {(fact.key or str)(each) for each in (KEYS if keys is None else keys)}
 
-    def start(self, tool, keys):
+    def start(self, entry):
+        tool, keys = entry.tool, entry.keys
+        self.counted.append(entry)
         for fact in (f for f in self.known if tool in f.until):
             for each in self._keys(fact, keys):
                 self.known[fact][each] = self.known[fact][each][0] and UNKNOWN, None
 
     def end(self, entry, status, result, keys_in_result):
         tool, keys = entry.tool, entry.keys
+        if status == "failed":
+            self.counted.remove(entry)
         for fact, known in self.known.items():
             if tool in fact.until and status == "ok" and (keys is not None or not fact.per):
                 known.update(dict.fromkeys(self._keys(fact, keys), (False, None)))
@@ -100,12 +115,33 @@ class Oracle:
             return ("user" if isinstance(condition, Confirmed) else condition.role) in entry.roles
         if isinstance(condition, From):
             was_said = condition.from_user and entry.word == "said"
+            was_said |= bool(condition.from_user and condition.key and entry.word == "other")
             return was_said or any((tool, entry.word) in self.returned for tool in condition.tools)
+        if isinstance(condition, Compare):
+            return self._compares(condition, entry)
         plain, wanted = (condition.of, False) if isinstance(condition, Not) else (condition, True)
         if isinstance(plain, Phase):
             return (self.phase == plain.name) is wanted
+        if isinstance(plain, Some):
+            truths = {truth for truth, _ in self.known[plain.fact].values()}
+            return True in truths if wanted else truths == {False}
         if isinstance(plain, Fact):
             return all(truth is wanted for truth, _ in self._of(plain, entry))
         if (fact := getattr(plain.function, "reads", None)) is not None:
             return all(value is not None and value["big"] for _, value in self._of(fact, entry))
         return entry.calls_before < 2 if plain.function.__name__ == "is_rare" else entry.size < 5
+
+    def _compares(self, condition, entry):
+        subject, (bound, *_) = condition.subject, condition.values
+        if isinstance(subject, Field):
+            return all(
+                value is not None and value["big"] for _, value in self._of(subject.fact, entry)
+            )
+        if isinstance(subject, Arg):
+            size, choices = entry.size, condition.values
+            return {"at_most": size <= bound, "at_least": size >= bound}.get(
+                condition.how, size in choices
+            )
+        calls = (each for each in (*self.counted, entry) if each.tool in subject.tools)
+        alike = (each for each in calls if not subject.per or each.keys == entry.keys)
+        return sum(each.size if subject.of else 1 for each in alike) <= bound

@@ -26,17 +26,23 @@ from statemachine_agent.core.values.pending import withdrawn
 from statemachine_agent.middleware import Approval, MaxTurns, Timeout
 from statemachine_agent.policy import (
     APPROVED,
+    EVERY_TOOL,
     USER,
     Approved,
+    Arg,
     Confirmed,
     Fact,
+    Field,
     From,
     Holds,
     Phase,
     Phases,
     Policy,
     Require,
+    Some,
+    Total,
 )
+from statemachine_agent.stores import SQLiteStore
 from statemachine_agent.testing import FakeClock, FunctionModel, reply
 
 from .oracle import KEYS, Entry, Oracle
@@ -95,6 +101,8 @@ class World(ExitStack):
         of_keys = dice.choice(["text", "uuid", "number", "list"])
         self.keys = Keys(of_keys if self.kind == "typed" else "text", dice)
         self.facts = [self._fact(f"f{number}") for number in range(dice.randint(2, 4))]
+        self.folder = Path(self.enter_context(TemporaryDirectory()))
+        self.totals = [self._total(f"sum{number}") for number in range(2)]
         self.readers = {fact: reading(fact) for fact in self.facts}
         helpers = [f"helper{number}" for number in range(dice.choice([0, 0, 1, 2]))]
         self.phases = self._phases([*TOOLS, *helpers]) if dice.random() < 0.4 else []
@@ -103,7 +111,10 @@ class World(ExitStack):
         self.rules_of = {name: self._rules(dice.choice([0, 0, 2]), []) for name in helpers}
         for rules in self.rules_of.values():
             rules[:] = [each for each in rules if "done" not in each.tools]
-        self.folder = Path(self.enter_context(TemporaryDirectory()))
+        self.watching = [
+            Require(each.tools, *each.conditions, enforce=False)
+            for each in self.candidates[: dice.choice([0, 0, 2])]
+        ]
         self._unheard = self._plain_tools()
         self.agent, self.script = self._agent(), None
 
@@ -117,7 +128,7 @@ class World(ExitStack):
         for name, rules in self.rules_of.items():
             helper = self._helper(name, *[Policy(*rules)] * bool(rules))
             tools.append(helper.as_tool(name, "Helps.", pauses=dice.random() < 0.7))
-        stack = [MaxTurns(12), Timeout(tool_call=50), Policy(*self.rules)]
+        stack = [MaxTurns(12), Timeout(tool_call=50), Policy(*self.rules, *self.watching)]
         stack += [Phases(*self.phases)] if self.phases else []
         stack += [Approval([dice.choice(TOOLS)])] if dice.random() < 0.2 else []
         if not self.is_plain:
@@ -164,6 +175,15 @@ class World(ExitStack):
             where=is_even if dice.random() < 0.15 else None,
         )
 
+    def _total(self, name):
+        dice, options = self.dice, {}
+        per = "key" if self.keys.kind != "list" and dice.random() < 0.3 else None
+        if not self.is_plain and dice.random() < 0.15:
+            self.callback((store := SQLiteStore(self.folder / "totals.db")).close)
+            options = {"store": store, "account": lambda _: self.conversation}
+        tools = dice.sample(KEYED if per else TOOLS, dice.randint(1, 2))
+        return Total(name, tools, of=dice.choice([None, "size"]), per=per, **options)
+
     def _phases(self, tools):
         dice, names = self.dice, ["p0", "p1", "p2"][: self.dice.randint(2, 3)]
         return [
@@ -180,7 +200,9 @@ class World(ExitStack):
         rules = []
         for tool in self.dice.choices([*TOOLS, "done"], k=number):
             conditions = [self._condition(tool, phases) for _ in range(self.dice.choice([1, 1, 2]))]
-            rules.append(Require(tool, *conditions))
+            tools = EVERY_TOOL if tool == "done" and self.dice.random() < 0.2 else tool
+            name = f"rule {next(self.tickets)}" if self.dice.random() < 0.3 else ""
+            rules.append(Require(tools, *conditions, name=name))
         return rules
 
     def _condition(self, tool, phases, depth=0):
@@ -191,9 +213,20 @@ class World(ExitStack):
         facts = [each for each in self.facts if tool in KEYED or not each.per]
         choices = [*facts, *facts, *(~each for each in facts), *phases, *(~p for p in phases)]
         choices += [each & self.readers[each] for each in facts[:1]]
+        choices += [Field(each, "big").is_in(True) for each in facts[1:2]]
+        # One rule cannot have both a fact and `Some` of it, so a keyed tool's rules lack that.
+        some = [Some(each) for each in self.facts if each.per and tool not in KEYED]
+        choices += [*some, *(~each for each in some)]
+        for total in self.totals:
+            if (tool in KEYED or not total.per) and (tool != "done" or not total.store):
+                choices += [total.at_most(dice.choice([10, 20] if total.of else [1, 3]))]
         if tool != "done":
+            size = Arg("size")
+            compared = [size.at_most(3), size.at_most(7), size.at_least(2), size.is_in(2, 3, 5)]
+            choices += dice.sample(compared, 2)
             sources = dice.sample([USER, *TOOLS[3:]], dice.randint(1, 2))
-            choices += [APPROVED, Holds(is_small), From("word", *sources)]
+            key = dice.choice([None, str.casefold])
+            choices += [APPROVED, Holds(is_small), From("word", *sources, key=key)]
             people = [Confirmed(), Confirmed(describe), Approved("finance"), Approved("legal")]
             choices += dice.sample(people, 2)
             choices += [] if self.is_plain else [Holds(is_rare)]
@@ -283,7 +316,7 @@ class World(ExitStack):
             self._check(entry, self.rules_of.get(helper, ()), oracles[-1])
             self.broken |= set() if helper or self.oracle.offers(call.name) else {"phases"}
         for each in oracles:
-            each.start(call.name, entry.keys)
+            each.start(entry)
         self.made[context.run.id, call.name].add(call.arguments["ticket"])
         self.tally.update(["calls", *(f"calls allowed by {r or 'anybody'}" for r in entry.roles)])
         luck = self._luck(entry.word, call.arguments["ticket"])
@@ -309,7 +342,8 @@ class World(ExitStack):
                 self.broken.add("phases, which moved while a call ran")
 
     def _check(self, entry, rules, oracle):
-        for rule in (each for each in rules if entry.tool in each.tools):
+        names = {entry.tool, *[EVERY_TOOL] * (entry.tool != "done")}
+        for rule in (each for each in rules if names.intersection(each.tools)):
             if not all(oracle.holds(each, entry) for each in rule.conditions):
                 self.broken.add(rule)
 
@@ -340,13 +374,13 @@ class World(ExitStack):
             return bool(self.tally["calls cut short"])
         if refusal.rule.startswith("phase "):
             return not self.oracle.offers(call.name)
-        entry = Entry("done") if call.name == "done" else self._entry(call, refusal.run)
+        entry = self._entry(call, refusal.run) if call.name in TOOLS else Entry(call.name)
         holders = [(self.rules, self.oracle), *((each, below) for each in self.rules_of.values())]
         return any(
             not oracle.holds(condition, entry)
             for rules, oracle in holders
             for rule in rules
-            if repr(rule) == refusal.rule
+            if str(rule) == refusal.rule
             for condition in rule.conditions
         )
 
@@ -354,10 +388,12 @@ class World(ExitStack):
         """A conversation of one or two runs, saved and loaded at each pause and each crash."""
         self.oracle, self.below, self.allowed = Oracle(self.facts, self.phases), {}, []
         self.made, self.endings, self.tally = defaultdict(set), {}, Counter()
-        self.results, self.outcomes = {}, {}
+        self.results, self.outcomes, self.conversation = {}, {}, next(self.tickets)
         self.script, self.broken, self.crashes, runs = script, set(), crashes, []
         for is_last in [True] if script else self.dice.choice([[True], [True], [False, True]]):
-            run = self.agent.start("I said so.", runs[-1].messages if runs else ())
+            run = self.agent.start(
+                "I said so, and OTHER things.", runs[-1].messages if runs else ()
+            )
             while not run.finished:
                 self.task = asyncio.ensure_future(self._until_it_rests(self._decided(run)))
                 run = Run.from_json((await self.task).to_json())

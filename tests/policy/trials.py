@@ -34,7 +34,11 @@ async def _faults(world, tally, reproduce):
         runs = await world.play()
         tally.update(world.tally, runs=len(runs), **{f"runs with {world.kind} tools": len(runs)})
         broken |= world.broken
-        found += [f"an audit finds {each}" for each in _audit(agent, runs)]
+        found += [
+            f"an audit finds {each}"
+            for each in _audit(agent, runs)
+            if each.rule not in world.watching
+        ]
         differences = (first_other_verdict(agent, run, None) for run in runs)
         found += [f"in a replay, {each.difference}" for each in differences if each]
     found += [f"a run broke {each}" for each in broken if each not in proofs]

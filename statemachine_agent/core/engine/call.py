@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from copy import deepcopy
 from typing import Any, Literal, NoReturn
 
@@ -63,17 +64,18 @@ async def run_call(step: Step, slot: Slot) -> None:
             result = active.slot.result or result
     except CallWaits:
         waits = True
-        return
     finally:
         if scope.judges:
             scope.judges.leave(active, waits)
         active.has_ended = True
         scope.tool_calls.active.pop(call.id, None)
     scope.watchdog.leave_if_given_up()
-    if observers.listening:
+    if observers.listening and not waits:
         run = scope.update(scope.newest)
         observers.post(ToolCallEnded, run, call, result, error, step.now - began)
         await observers.deliver()
+    if scope.judges and scope.judges.settling:
+        await asyncio.wait(scope.judges.settling)
 
 
 async def attempt_tool(step: Step, call: ToolCall) -> Message:
@@ -222,6 +224,7 @@ async def _admit(
             refusal = Refusal(STILL_RUNNING, reason)
     if refusal := refusal or await ticket.refusal(step, call, is_repeat):
         _turn_away(scope, ticket, call, refusal)
+    scope.post_would_refuse(call.replace(id=active.asked.id), ticket.would_refuse)
 
 
 def _turn_away(scope: Scope, ticket: Ticket, call: ToolCall, refusal: Refusal) -> NoReturn:

@@ -124,7 +124,8 @@ def _moved(scope: Scope, run: Run, route: Route) -> Run:
     if (judges := scope.judges) and ((changes := judges.changes()) or judges.refused_answer):
         hop = structs.replace(hop, changes=changes, refused_by=judges.refused_answer or None)
     if judges and (remarks := judges.remarks_on_answer):
-        hop = structs.replace(hop, rule_errors=tuple(remarks.errors))
+        watched = tuple(each.rule for each in remarks.would_refuse if not judges.refused_answer)
+        hop = structs.replace(hop, rule_errors=tuple(remarks.errors), would_refuse=watched)
     return run.replace(
         state=dest,
         answer=run.proposal if dest == "done" else run.answer,

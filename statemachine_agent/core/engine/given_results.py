@@ -41,10 +41,11 @@ async def judge_given_result(step: Step, active: ActiveCall) -> None:
         refusal = Refusal(STILL_RUNNING, "No time was left to check the rules.")
         with suppress(Overdue, Halt):  # The machine halts the run as the transition ends.
             held_up = await ticket.take_place(call, scope.watchdog, step.deadline)
-            refusal = held_up or await ticket.refusal(step, call, is_repeat=False)
+            refusal = held_up or await ticket.refusal(step, call, is_repeat=False, is_given=True)
     rule, reason = refusal[:2] if refusal else ("", "")
     active.record(given_result_judged, call, ticket.tick or scope.judges.tick(), rule, reason)
     if refusal:
         scope.observers.post(Refused, scope.newest, active.slot.call, rule, reason, refusal.error)
     else:
+        scope.post_would_refuse(active.slot.call, ticket.would_refuse)
         scope.judges.tell(events_of(active.slot)[0])

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any
 
 from msgspec import structs
 
 from ..concurrency.forks import PerProcess
 from ..concurrency.tasks import tracked_work
+from ..concurrency.threads import before_exit
 from ..judging import STILL_RUNNING, Case, Judge, Refusal, Remarks, Straggler, Touch, Touched
 from ..limits.deadline import Watchdog
 from ..middleware import Step
 from ..values.call import (
+    NOT_JUDGED,
     Slot,
     attempts_of,
     is_same_call,
     roles_allowing,
     with_end_tick,
-    with_rule_errors,
+    with_remarks,
 )
 from ..values.errors import Halt, OutcomeUnknown
 from ..values.history import CallEvent, events_of, open_timeline, timeline, walk
 from ..values.message import Message, ToolCall
 from ..values.run import Run
+from ..values.story import Judged, Status
 from .progress import ActiveCall
 
 _stragglers = PerProcess[dict[Straggler, None]](dict)
@@ -55,6 +60,8 @@ class Judges:
         self.run_ids: tuple[str, ...] = (run.id, *(above.run_ids if above else ()))
         self.tickets: dict[ActiveCall, Ticket] = above.tickets if above else {}
         """Those of all the calls that are under way. The whole tree of runs shares them."""
+        self.settling: set[asyncio.Future[Any]] = above.settling if above else set()
+        """The writes that are telling stores how calls have ended. The whole tree shares these."""
         self._top: Judges = above._top if above else self
         self._ticks: int | None = None
         self.begin(run)
@@ -84,6 +91,8 @@ class Judges:
     async def refusal(self, case: Case) -> Refusal | None:
         """The first refusal that no approval would lift; or else one with all that is needed."""
         asking: list[Refusal] = []
+        if self.settling:  # An amount that is being released must not count against this call.
+            await asyncio.wait(self.settling)
         for judge, is_own in self.all:
             refusal = await judge.refusal(structs.replace(case, is_own=is_own))
             if refusal and not refusal.needs:
@@ -91,6 +100,12 @@ class Judges:
             asking += [refusal] if refusal else []
         needs = tuple(dict.fromkeys(need for each in asking for need in each.needs))
         return asking[0]._replace(needs=needs) if asking else None
+
+    def settle(self, reservations: list[Callable[[Status], None]], status: Status) -> None:
+        """Tell each of these reservations how its call has ended, and empty the list."""
+        while reservations:
+            self.settling.add(write := before_exit(partial(reservations.pop(), status)))
+            write.add_done_callback(self.settling.discard)
 
     def tell(self, event: CallEvent) -> None:
         for judge, is_own in self.all:
@@ -154,6 +169,12 @@ class Ticket:
         """When it was last judged. An attempt that is admitted then begins at this tick."""
         self._waits_for: Ticket | None = None
         self._running: Straggler | None = None
+        self.would_refuse: list[Refusal] = []
+        """What the rules that only watch have said of the attempt that was judged last."""
+        self._reserved: list[Callable[[Status], None]] = []
+        """The reservations of the attempt that was judged last, until it begins."""
+        self._spending: list[Callable[[Status], None]] = []
+        """Those of `admitted`."""
 
     async def take_place(
         self, call: ToolCall, watchdog: Watchdog, deadline: float
@@ -186,10 +207,13 @@ class Ticket:
         awaited = (each._waits_for for each in parts if each._waits_for)
         return other._is_part_of(self) or any(each._cannot_end_before(other) for each in awaited)
 
-    async def refusal(self, step: Step, call: ToolCall, is_repeat: bool) -> Refusal | None:
+    async def refusal(
+        self, step: Step, call: ToolCall, is_repeat: bool, is_given: bool = False
+    ) -> Refusal | None:
         """Put an attempt before the judges, and keep their remarks in the call's record."""
         if self.admitted:
             self.call.record(with_end_tick, self.judges.tick())
+        self.judges.settle(self._reserved, "not_run")
         self.tick = self.judges.tick()
         slot, allowed, attempts = self.call.slot, self.call.allowed, self.call.attempts_before(call)
         approval_still_applies = is_repeat or all(each.state == "failed" for each in attempts)
@@ -197,16 +221,23 @@ class Ticket:
         case = Case(
             step,
             call.replace(id=slot.call.id),
-            Remarks(),
+            remarks := Remarks(reservations=self._reserved),
             self.tick,
+            is_given=is_given,
             roles=roles_allowing(slot) if is_allowed else frozenset(),
             earlier=self._newest_end(has_next_attempt=True) if self.admitted else None,
             replaced_tick=attempts[-1].began if is_repeat else 0,
             stragglers=[each for each in stragglers() if not self._repeats(each, call)],
         )
         refusal = await self.judges.refusal(case)
-        if case.remarks.errors:
-            self.call.record(with_rule_errors, case.remarks.errors)
+        self.would_refuse = [] if refusal else remarks.would_refuse
+        new = Judged(
+            errors=tuple(remarks.errors),
+            would_refuse=tuple(each.rule for each in self.would_refuse),
+            totals=tuple((self.tick, *each) for each in remarks.totals.items()),
+        )
+        if new != NOT_JUDGED:
+            self.call.record(with_remarks, new)
         if self.call.has_ended and self.touches and (refusal is None or refusal.needs):
             return Refusal(STILL_RUNNING, "This call has ended, so it cannot run again.")
         return refusal
@@ -221,6 +252,7 @@ class Ticket:
         if not (is_repeat and self.admitted):
             self._tell_end(has_next_attempt=True)
             self.admitted, tick = call, tick or self.tick
+            self._spending, self._reserved = self._reserved, []
             self.judges.tell(CallEvent(call, "started", began=tick))
         return tick
 
@@ -250,6 +282,7 @@ class Ticket:
     def give_up_place(self, waits: bool) -> None:
         if self._running:
             _stragglers.get()[self._running] = None
+        self.judges.settle(self._reserved, "not_run")
         if not waits:
             self._tell_end(has_next_attempt=False)
             # A middleware may have called another tool after the one whose result it gave.
@@ -262,7 +295,8 @@ class Ticket:
         if self.admitted and attempts_of(self.call.slot):
             self.admitted = None
             self.call.record(with_end_tick, self.judges.tick())
-            self.judges.tell(self._newest_end(has_next_attempt))
+            self.judges.tell(end := self._newest_end(has_next_attempt))
+            self.judges.settle(self._spending, end.status)  # type: ignore[arg-type]
 
     def _newest_end(self, has_next_attempt: bool) -> CallEvent:
         return events_of(self.call.slot, has_next_attempt=has_next_attempt)[-1]

@@ -74,6 +74,7 @@ async def _with_answer_judged(scope: Scope, judges: Judges, run: Run) -> Run:
             scope.observers.post(Refused, run, call, refusal.rule, refusal.reason, refusal.error)
             run = run.replace(answer=None).with_mark("refused")
             return run.reject(f"Your answer was refused: {refusal.reason}")
+    scope.post_would_refuse(call, case.remarks.would_refuse)
     return run
 
 

@@ -13,14 +13,14 @@ import attrs
 from ..concurrency import threads
 from ..concurrency.tasks import spawn
 from ..functions.context import Context
-from ..judging import CUT_SHORT
+from ..judging import CUT_SHORT, Refusal
 from ..limits.deadline import Overdue, StopSignal, Watchdog
 from ..limits.ledger import Ledger
 from ..machine.outlining import outline_of
 from ..middleware import Next, NextModel, NextTool, Step
 from ..values.call import attempt_began
 from ..values.errors import ToolError
-from ..values.event import Observer, ToolProgress
+from ..values.event import Observer, ToolProgress, WouldRefuse
 from ..values.message import ToolCall
 from ..values.model import Reply, Request
 from ..values.run import RESTING, Run
@@ -159,6 +159,10 @@ class Scope:
         if self.judges and None in calls.sub_runs:
             run = run.with_note(CUT_SHORT, [*run.notes.get(CUT_SHORT, ()), len(run.messages)])
         return run.replace(elapsed=self.elapsed())
+
+    def post_would_refuse(self, call: ToolCall, refusals: list[Refusal]) -> None:
+        for each in refusals:
+            self.observers.post(WouldRefuse, self.newest, call, each.rule, each.reason, each.error)
 
     # The rest is what a `Step` asks of the engine, and is documented there.
 

@@ -262,9 +262,10 @@ def held(slot: Slot, keeps_decisions: bool = False) -> Slot:
 def held_by_rule(slot: Slot, call: ToolCall, rule: str, needs: tuple[Need, ...], tick: int) -> Slot:
     """A rule makes the call wait for people, with the arguments that the rule saw."""
     is_as_allowed = bool(slot.allowed and is_same_call(slot.allowed, call))
+    totals = (slot.judged or NOT_JUDGED).totals
     slot = held(_with_call(slot, call), keeps_decisions=is_as_allowed)
     needs = () if set(needs) == {ANY_APPROVAL} else needs
-    return replace(slot, needs=needs, judged=Judged(asked_by=rule, asked_at=tick))
+    return replace(slot, needs=needs, judged=Judged(asked_by=rule, asked_at=tick, totals=totals))
 
 
 def with_pending_id(slot: Slot, pending_id: str) -> Slot:
@@ -317,9 +318,12 @@ def refused_by_rule(slot: Slot, call: ToolCall, rule: str, tick: int) -> Slot:
     return replace(slot, judged=replace(judged, ended=tick))
 
 
-def with_rule_errors(slot: Slot, errors: Iterable[str]) -> Slot:
-    judged = slot.judged or NOT_JUDGED
-    return replace(slot, judged=replace(judged, errors=(*judged.errors, *errors)))
+def with_remarks(slot: Slot, new: Judged) -> Slot:
+    """Add to the errors, the rules that only watch, and the totals that are kept with the call."""
+    old = slot.judged or NOT_JUDGED
+    watched = tuple(dict.fromkeys(old.would_refuse + new.would_refuse))
+    judged = replace(old, errors=old.errors + new.errors, totals=old.totals + new.totals)
+    return replace(slot, judged=replace(judged, would_refuse=watched))
 
 
 # While it runs.

@@ -138,9 +138,23 @@ class Refused(Event):
     call: ToolCall
     """The call. An answer is given as a call to "done", with the argument `answer`."""
     rule: str
-    """The rule that it broke, as it is written."""
+    """The rule that it broke: its name, or else the rule as it is written."""
     reason: str
     """What the model is told."""
+    error: Exception | None = None
+    """The exception, if a function of the rule raised one. That is a bug in the function."""
+
+
+@attrs.frozen(slots=False)
+class WouldRefuse(Event):
+    """A call or an answer breaks a rule that has `enforce=False`, and goes ahead all the same."""
+
+    call: ToolCall
+    """The call. An answer is given as a call to "done", with the argument `answer`."""
+    rule: str
+    """The rule that it broke: its name, or else the rule as it is written."""
+    reason: str
+    """What the model would have been told."""
     error: Exception | None = None
     """The exception, if a function of the rule raised one. That is a bug in the function."""
 

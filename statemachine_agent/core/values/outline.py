@@ -24,7 +24,7 @@ class RuleOutline:
     """One rule of a policy."""
 
     name: str
-    """The rule as it is written, by which refusals name it."""
+    """Its name, or else the rule as it is written. Refusals name it so."""
     tools: tuple[str, ...]
     conditions: tuple[str, ...]
     """Each of them in words."""

@@ -144,3 +144,5 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     """The rule of a policy that refused the run's answer in it, if one did."""
     rule_errors: tuple[str, ...] = ()
     """Each exception that a function of a rule raised about the answer, with the rule's name."""
+    would_refuse: tuple[str, ...] = ()
+    """The rules that only watch, and that the run's answer broke."""

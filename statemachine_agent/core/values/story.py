@@ -148,6 +148,10 @@ class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, g
     """Each exception that a function of a rule raised about it, with the rule's name."""
     asked_at: int = 0
     """The tick at which `asked_by` made it wait. Other calls may change facts during the wait."""
+    would_refuse: tuple[str, ...] = ()
+    """The rules that only watch, and that it broke."""
+    totals: tuple[tuple[int, str, str], ...] = ()
+    """Each time that a total was read from a store: the tick, its name, and the exact amount."""
 
 
 class SubRuns:

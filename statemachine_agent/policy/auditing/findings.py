@@ -81,14 +81,14 @@ def audit_from(
     succeeded = [each for each in new if each.end.status == "ok" or is_from_a_cache(each.end)]
 
     def is_judged(name: str) -> bool:
-        return any(name in b.rules_on or (b.enforces_phases and name != DONE) for b in books)
+        return any(b.of_tool(name).rules or (b.enforces_phases and name != DONE) for b in books)
 
     return Audited(
         [each.finding for each in succeeded if each.finding],
         calls=sum(each.end.call.name != DONE for each in new),
         judged=sum(is_judged(each.end.call.name) for each in succeeded),
         in_doubt=sum(each.end.status == "unknown" and bool(each.finding) for each in new),
-        uncalled={name for b in books for name in b.rules_on}
+        uncalled={name for b in books for rule in b.rules for name in rule.tools}
         - {e.end.call.name for e in new}
         - {DONE},
     )

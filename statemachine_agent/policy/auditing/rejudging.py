@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -33,7 +34,10 @@ class Finding:
     call: ToolCall
     """The call. An answer is given as a call to "done", with the argument `answer`."""
     rule: Require | str
-    """The first rule that it broke. For a call outside its phase, it is that phase in words."""
+    """The first rule that it broke. For a call outside its phase, it is that phase in words.
+
+    It is a rule with `enforce=False` only if the call broke no other.
+    """
     reason: str
     """What the model would have been told."""
     asks: bool
@@ -63,7 +67,8 @@ class Rejudging:
     counts_approvals: bool = True
     """If it is false, a person's approval is ignored, so a finding shows that the rule asks.
 
-    A finding then names a rule that refuses the call, in preference to one that only asks.
+    A finding then names a rule that refuses the call, in preference to one that only asks. Rules
+    that only watch are left out.
     """
     answers_of: Callable[[Run], Mapping[int, str]] = lambda _: {}
     """Gives a run's answers, each under the number of messages that came before it."""
@@ -130,6 +135,8 @@ class Rejudging:
 
     def _with_finding(self, judged: Rejudged, more: Finding | None) -> Rejudged:
         first = judged.finding
+        if first and more and _is_watched(first) != _is_watched(more):
+            return judged._replace(finding=more if _is_watched(first) else first)
         if first and more and (self.counts_approvals or more.asks or not first.asks):
             more = attrs.evolve(
                 first, asks=first.asks and more.asks, needs=first._needs + more._needs
@@ -148,11 +155,25 @@ class Rejudging:
         if at.is_own and (outside := out_of_phase(book, known, at.call.name)):
             return Finding(at.call, *outside, asks=False)
         roles = roles_in_force(at.decision if self.counts_approvals else None)
-        if breaches := Verdict(book, known, at.call, context, _wait, roles).breaches():
+        every = Verdict(book, known, at.call, context, _wait, roles, _saved_totals(at)).breaches()
+        watched = [each for each in every if self.counts_approvals and not each.rule.enforce]
+        if breaches := [each for each in every if each.rule.enforce] or watched:
             worst, needs = min(breaches, key=lambda each: bool(each.needs)), needs_of(breaches)
             named = breaches[0] if self.counts_approvals else worst
             return Finding(at.call, named.rule, reason_of(breaches), bool(needs), needs=needs)
         return None
+
+
+def _is_watched(finding: Finding) -> bool:
+    return isinstance(finding.rule, Require) and not finding.rule.enforce
+
+
+def _saved_totals(at: CallEvent) -> dict[str, Fraction]:
+    """What the stored totals came to when the call was last judged, up to this event."""
+    slot = at.node.item if at.node else None
+    saved = slot.judged.totals if isinstance(slot, Slot) and slot.judged else ()
+    moment = at.judged.ended or at.judged.asked_at if at.status == "not_run" else at.began
+    return {name: Fraction(amount) for tick, name, amount in saved if tick <= moment}
 
 
 def is_from_a_cache(end: CallEvent) -> bool:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import logging
 import weakref
 from collections.abc import Awaitable, Mapping
 from concurrent.futures import Future
+from fractions import Fraction
 from functools import partial
+from inspect import isawaitable
 from time import perf_counter
 from typing import Any
 
@@ -19,13 +22,17 @@ from statemachine_agent.core.engine.scope import scope_of
 from statemachine_agent.core.judging import CUT_SHORT, STILL_RUNNING, Case, Refusal, Touch, clashes
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.values.history import CallEvent, open_timeline
+from statemachine_agent.stores.quota_account import holder_as_text
 
+from ..language.amounts import Total, totals_in
 from ..language.conditions import DONE
+from ..language.functions import Wait
 from ..language.holder import RuleHolder
 from ..language.rulebook import Rulebook
 from ..prover.reachability import review
 from .knowledge import Knowledge
-from .verdict import Breach, Verdict, needs_of, out_of_phase, reason_of
+from .stored_totals import StoredTotals
+from .verdict import NOT_CHECKED, Breach, Verdict, needs_of, out_of_phase, reason_of
 from .view import with_reply_as_judged
 
 _log = logging.getLogger("statemachine_agent")
@@ -36,8 +43,16 @@ _QUICK_SECONDS = 0.0005
 class Enforcing(RuleHolder):
     """The base of `Policy` and `Phases`."""
 
+    _is_offline = False
+    """Whether it counts stored totals from the transcript, and reaches no store."""
+
     def _judge_for(self, program: Program, top: Run | None) -> RuleJudge:
-        return RuleJudge(self._rulebook(program), top)
+        return RuleJudge(self._rulebook(program), top, self._is_offline)
+
+    def for_replay(self, decide: object) -> Enforcing:
+        offline = copy.copy(self)
+        offline._is_offline = True
+        return offline
 
     def _review(self, program: Program) -> tuple[list[str], list[str]]:
         # One search covers every policy and all phases of the agent, so the first does it for all.
@@ -45,9 +60,10 @@ class Enforcing(RuleHolder):
 
 
 class RuleJudge:
-    """Everything that it knows comes from the transcript, so it needs to save nothing."""
+    """All that it knows comes from the transcript, apart from the totals in a store."""
 
-    def __init__(self, book: Rulebook, top: Run | None) -> None:
+    def __init__(self, book: Rulebook, top: Run | None, is_offline: bool) -> None:
+        self._is_offline = is_offline
         self._book, self._top, self._linger = book, top, _QUICK_SECONDS
         self._history: Knowledge | None = None
         """What is known from the transcript, which lacks the calls of the open batch."""
@@ -135,11 +151,20 @@ class RuleJudge:
         if case.stragglers and (running := self._still_running(case)):
             reason = f"An earlier call to {running} timed out, and is still running. Try later."
             return Refusal(STILL_RUNNING, reason)
-        if call.name not in book.rules_on or not (breaches := await self._breaches(case, known)):
+        if not ((of_tool := book.of_tool(call.name)).rules or of_tool.stored_totals):
+            return None
+        try:
+            breaches = await self._breaches(case, known)
+        except _NoAccount as problem:
+            return Refusal(f"the account of {problem}", NOT_CHECKED, error=problem.error)
+        for each in (each for each in breaches if not each.rule.enforce):
+            watched = Refusal(str(each.rule), reason_of([each]), error=each.error)
+            case.remarks.would_refuse.append(watched)
+        if not (breaches := [each for each in breaches if each.rule.enforce]):
             return None
         worst = min(breaches, key=lambda each: bool(each.needs))
         error = next((each.error for each in (worst, *breaches) if each.error), None)
-        return Refusal(repr(worst.rule), reason_of(breaches), needs_of(breaches), error)
+        return Refusal(str(worst.rule), reason_of(breaches), needs_of(breaches), error)
 
     def _still_running(self, case: Case) -> str | None:
         """Name a tool of this conversation that timed out, still runs, and clashes with this."""
@@ -163,27 +188,89 @@ class RuleJudge:
             awaited.append(asyncio.run_coroutine_threadsafe(_awaited(result), loop))
             return awaited[-1].result()
 
-        async def on_a_thread() -> list[Breach]:
+        def verdict_on(stored: Mapping[str, Fraction]) -> tuple[Verdict, list[Breach]]:
+            verdict = Verdict(self._book, known, case.call, context, wait, case.roles, stored)
+            return verdict, verdict.breaches()
+
+        def verdict_with_store() -> tuple[Verdict, list[Breach]]:
+            stored = self._stored_totals(case, known, context(), wait)
+            while True:
+                stored.read()
+                verdict, breaches = verdict_on(stored.before)
+                is_refused = any(each.rule.enforce for each in breaches)
+                if is_refused or case.is_given or stored.reserve(verdict.bounds_met):
+                    case.remarks.totals |= {name: str(n) for name, n in stored.before.items()}
+                    case.remarks.reservations += [] if is_refused else [stored.settle]
+                    return verdict, breaches
+
+        async def on_a_thread() -> tuple[Verdict, list[Breach]]:
             began = perf_counter()
             try:
-                work = in_thread(verdict.breaches, self._linger)
-                return (await work).unwrap()
+                work = verdict_with_store if needs_store else partial(verdict_on, {})
+                return (await in_thread(work, self._linger)).unwrap()
             finally:
                 was_quick = perf_counter() - began < _QUICK_SECONDS and not awaited
                 self._linger = _QUICK_SECONDS if was_quick else 0
                 for each in awaited:
                     each.cancel()
 
-        run = _as_seen_by_functions(case) if case.call.name in self._book.with_context else step.run
+        of_tool = self._book.of_tool(case.call.name)
+        run = _as_seen_by_functions(case) if of_tool.takes_context else step.run
         context = partial(Context, run, case.call, step.deps)
-        verdict = Verdict(self._book, known, case.call, context, wait, case.roles)
-        if case.call.name not in self._book.with_functions:
-            return verdict.breaches()
-        breaches: list[Breach] = await step.call(on_a_thread)
+        needs_store = bool(of_tool.stored_totals) and not self._is_offline
+        if of_tool.calls_functions or needs_store:
+            verdict, breaches = await step.call(on_a_thread)
+        else:
+            verdict, breaches = verdict_on({})
         for function, error in verdict.errors.values():
-            case.remarks.errors.append(f"{function}: {type(error).__name__}: {error}")
-            _log.warning("The function %s of a rule raised an error", function, exc_info=error)
-        return breaches
+            _remark_on(case, str(function), error)
+        return list(breaches)
+
+    def _stored_totals(
+        self, case: Case, known: Knowledge, context: Context[Any], wait: Wait
+    ) -> StoredTotals:
+        book, name, run = self._book, case.call.name, case.step.run
+        call_id = f"{run.id} {len(run.messages)} {case.replaced_tick or case.tick}"
+        stored, arguments = (
+            StoredTotals(call_id, bool(case.replaced_tick)),
+            book.toolbox.arguments(case.call),
+        )
+        for total in book.of_tool(name).stored_totals:
+            try:
+                holder = _holder_of(total, context, wait)
+            except Exception as error:
+                _remark_on(case, f"account of {total}", error)
+                if any(total in totals_in(*each.conditions) for each in book.rules if each.enforce):
+                    raise _NoAccount(total, error) from error
+                continue
+            amount = known.amount_of(total, name, arguments)
+            # A person may let a call run whose amount is unknown. It then uses up the whole bound.
+            amount = book.highest_bound(total) if amount is None else amount
+            key = book.key_of_total(total, arguments)
+            stored.add(total, key, holder, amount if amount > 0 else None)
+        return stored
+
+
+class _NoAccount(Exception):
+    """The `account` function of a total has failed, so the call could not be counted."""
+
+    def __init__(self, total: Total, error: Exception) -> None:
+        super().__init__(total.name)
+        self.error = error
+
+
+def _holder_of(total: Total, context: Context[Any], wait: Wait) -> str | None:
+    if total.account is None:
+        return None
+    holder = total.account(context)
+    if (holder := wait(holder) if isawaitable(holder) else holder) is None:
+        raise TypeError(f"total {total.name!r}: account= returned None, which names nobody")
+    return holder_as_text(holder, f"total {total.name!r}")
+
+
+def _remark_on(case: Case, function: str, error: Exception) -> None:
+    case.remarks.errors.append(f"{function}: {type(error).__name__}: {error}")
+    _log.warning("The function %s of a rule raised an error", function, exc_info=error)
 
 
 def _as_seen_by_functions(case: Case) -> Run:

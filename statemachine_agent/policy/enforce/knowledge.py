@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from statemachine_agent import Message, Run, Slot, ToolCall
@@ -12,17 +13,19 @@ from statemachine_agent.core.values.call import attempts_of
 from statemachine_agent.core.values.dialogue import is_callers, is_goal
 from statemachine_agent.core.values.history import CallEvent, timeline
 
+from ..language.amounts import Arg, Field, Total
+from ..language.binding import RESULT
 from ..language.conditions import USER, Fact, From, User
 from ..language.functions import decoded
-from ..language.rulebook import RESULT, Rulebook
+from ..language.rulebook import NO_KEY, Rulebook
 from ..language.truth import Truth, after_ending, after_setting, either
+from ..language.values import comparable
 from .sources import Source
+from .sums import Sums
 
 STARTING_PHASE = "statemachine_agent.phase"
 """The note with which the test kit starts a run in a phase of its choice."""
 
-_NO_KEY = "the only one"
-"""The key of a fact that has no `per`."""
 _SOME_KEY_SET, _SOME_KEY_ENDED = object(), object()
 """Placeholder keys, for a call of which it is not known which key it set or ended."""
 
@@ -46,6 +49,9 @@ class Knowledge:
     def __init__(self, book: Rulebook, base: Knowledge | None = None) -> None:
         self._book, self._base, self._run_has_users_words = book, base, True
         self._facts: dict[tuple[str, Hashable], FactState] = {}
+        self._keys_in_play: dict[Fact, dict[Hashable, None]] = {}
+        """For the facts that `Some` asks about: each key for which the fact may hold."""
+        self.sums: Sums = Sums(base.sums if base else None)
         self.sources: dict[str | User, Source] = {}
         self.cut_short: dict[str, list[CallEvent]] = {}
         """The calls whose tools may still be running, by their ids."""
@@ -58,19 +64,55 @@ class Knowledge:
 
     def states_of(self, fact: Fact, arguments: dict[str, Any]) -> list[FactState]:
         """The fact for each key that these arguments give. Without a key, there is none."""
-        keys = self._book.keys(fact, arguments.get(fact.per)) if fact.per else [_NO_KEY]
+        keys = self._book.keys(fact, arguments.get(fact.per)) if fact.per else [NO_KEY]
         return [self._read(fact, key) for key in keys or ()]
 
-    def has_source_for(self, condition: From, words: Iterable[str]) -> bool:
-        return all(any(self._is_from(name, word) for name in condition._sources) for word in words)
+    def every_state_of(self, fact: Fact) -> Iterator[tuple[Hashable, FactState]]:
+        """The fact for each key that it may hold for. The key None stands for unknown ones."""
+        if self._state(fact, _SOME_KEY_SET).change:
+            yield None, FactState(None)
+        for key in self._keys_that_may_hold(fact):
+            if (state := self._read(fact, key)).truth is not False:
+                yield key, state
 
-    def _is_from(self, source: str | User, word: str) -> bool:
+    def _keys_that_may_hold(self, fact: Fact) -> Iterator[Hashable]:
+        own = self._keys_in_play.get(fact, {})
+        yield from reversed(own)  # The newest is the likeliest to be true.
+        yield from (
+            (k for k in self._base._keys_that_may_hold(fact) if k not in own) if self._base else ()
+        )
+
+    def values_of(self, value: Arg | Field, tool: str, arguments: dict[str, Any]) -> list[Hashable]:
+        """What there is to compare. A fact about each item of a list has a value for each."""
+        if isinstance(value, Arg):
+            given, formats = arguments.get(value.name), self._book.toolbox.formats
+            is_decimal = isinstance(given, str) and "decimal" in formats(tool, value.name)
+            return [comparable(given, is_decimal)]
+        results = (decoded(each.value or "") for each in self.states_of(value.fact, arguments))
+        fields = (each.get(value.name) if isinstance(each, dict) else None for each in results)
+        return [comparable(each, value._is_decimal) for each in fields] or [None]
+
+    def amount_of(self, total: Total, tool: str, arguments: dict[str, Any]) -> Fraction | None:
+        """What a call would add to a total; or None, if that is unknown."""
+        if tool not in total.tools or total.of is None:
+            return Fraction(tool in total.tools)
+        every = self.values_of(total.of, tool, arguments)
+        if len(amounts := [each for each in every if isinstance(each, Fraction)]) < len(every):
+            return None
+        # One negative item must not hide the others, so that sum is negative only if all are.
+        return sum(each for each in amounts if each > 0) or min(amounts)
+
+    def has_source_for(self, condition: From, words: Iterable[str]) -> bool:
+        sources, key = condition._sources, condition.key
+        return all(any(self._is_from(name, word, key) for name in sources) for word in words)
+
+    def _is_from(self, source: str | User, word: str, key: Callable[[str], str] | None) -> bool:
         layers = (each.sources for each in (self, self._base) if each)
-        if not any(layer[source].has(word) for layer in layers if source in layer):
+        if not any(layer[source].has(word, key) for layer in layers if source in layer):
             return False
         # A model writes a sub-agent's answer, and may have made the word up.
         below = self._book.tools_by_sub_agent.get(source) if isinstance(source, str) else None
-        return below is None or any(self._is_from(each, word) for each in below - {source})
+        return below is None or any(self._is_from(each, word, key) for each in below - {source})
 
     def cut_short_like(self, call: ToolCall) -> CallEvent | None:
         """The end of an equal call that was cut short, if the history has one."""
@@ -86,7 +128,7 @@ class Knowledge:
             if key is _SOME_KEY_SET or key is _SOME_KEY_ENDED:
                 changes[f"{name}[any]"] = "unknown"
             else:
-                changes[name if key is _NO_KEY else f"{name}[{key}]"] = words[state.truth]
+                changes[name if key is NO_KEY else f"{name}[{key}]"] = words[state.truth]
         return changes
 
     def learn(self, run: Run, start: int = 0, first_hop: int = 0) -> None:
@@ -134,6 +176,8 @@ class Knowledge:
                 self._end(fact, None, "unknown")
             for fact in self._book.set_by.get(name, ()):
                 self._set(fact, None, "unknown", None)
+            for total in self._book.counted_by.get(name, ()):
+                self.sums.add(total, None, None)
 
     def follow(self, event: CallEvent) -> None:
         """Apply the start or the end of one call."""
@@ -144,6 +188,8 @@ class Knowledge:
             self.doubt_calls_to(book.tools_by_sub_agent[name])
         setting = book.set_by.get(name, ()) if status != "started" else ()
         ending = book.ended_by.get(name, ())
+        if name in book.counted_by:
+            self._count(event)  # This comes first, since the call may end the fact that it adds up.
         arguments = book.toolbox.arguments(event.call) if setting or ending else {}
         for fact in ending:
             keys = self._keys_of(fact, arguments, None)
@@ -162,6 +208,17 @@ class Knowledge:
             self.cut_short.setdefault(event.call.id, []).append(event)
         if status == "ok" and event.is_own and book.phases:
             self._move(book.phases.after(self.phase, name))
+
+    def _count(self, event: CallEvent) -> None:
+        book, name = self._book, event.call.name
+        if event.status != "started":
+            return self.sums.end((name, event.began), has_failed=event.status == "failed")
+        arguments = book.toolbox.arguments(event.call)
+        entries = [
+            (total, book.key_of_total(total, arguments), self.amount_of(total, name, arguments))
+            for total in book.counted_by[name]
+        ]
+        self.sums.start((name, event.began), entries)
 
     def _follow_setter(
         self, fact: Fact, arguments: dict[str, Any], status: str, result: Message | None
@@ -199,7 +256,7 @@ class Knowledge:
     ) -> list[Hashable] | None:
         """The keys from the call's argument, or else from its result. None means unknown."""
         if fact.per is None:
-            return [_NO_KEY]
+            return [NO_KEY]
         value = arguments.get(fact.per)
         if value is None and result is not None and isinstance(fields := decoded(result), dict):
             value = fields.get(fact.per)
@@ -236,6 +293,10 @@ class Knowledge:
     ) -> None:
         self.change_count += 1
         self._facts[fact.name, key] = FactState(truth, value, self.change_count, cut_by)
+        if fact in self._book.with_some and key not in (_SOME_KEY_SET, _SOME_KEY_ENDED):
+            in_play = self._keys_in_play.setdefault(fact, {})
+            in_play.pop(key, None)
+            in_play |= {} if truth is False else {key: None}
 
     def _read(self, fact: Fact, key: Hashable) -> FactState:
         """A call with an unknown key leaves one mark, which casts doubt on every older state."""

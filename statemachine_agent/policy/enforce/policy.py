@@ -7,14 +7,17 @@ from collections.abc import Callable
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.values.outline import FactOutline, RuleOutline, RulesOutline
 
+from ..language.amounts import Compare
 from ..language.conditions import (
     DONE,
     Fact,
     Not,
     Person,
     Require,
+    Some,
     ToolRefs,
     as_refs,
+    facts_in,
     is_plain_yes,
     leaves,
 )
@@ -35,8 +38,8 @@ class Policy(Enforcing):
 
     Args:
         *rules: Each is a `Require`.
-        free: The tools that need no rule. If it is given, any other tool that no rule governs is
-            an error, so a new tool cannot slip in.
+        free: The tools that need no rule. If it is given, any other tool without an enforced rule
+            is an error, so a new tool cannot slip in.
 
     Raises:
         TypeError, ValueError: As the agent is built, a rule names an unknown tool, key or
@@ -88,13 +91,16 @@ class Policy(Enforcing):
 def _rule_outline(rule: Require) -> RuleOutline:
     every = list(leaves(*rule.conditions))
     negated = [each.of for each in every if isinstance(each, Not)]
+    needed = [each for each in every if isinstance(each, Fact | Some | Compare)]
     return RuleOutline(
-        repr(rule),
+        str(rule),
         rule.tools,
-        tuple(map(label, rule.conditions)),
-        facts=tuple(each.name for each in every if isinstance(each, Fact)),
-        not_facts=tuple(each.name for each in negated if isinstance(each, Fact)),
-        asks=any(isinstance(each, Person) for each in every),
+        tuple(
+            label(each) + ("" if rule.enforce else " (only watched)") for each in rule.conditions
+        ),
+        facts=tuple(each.name for each in facts_in(*needed)),
+        not_facts=tuple(each.name for each in facts_in(*negated)),
+        asks=rule.enforce and any(isinstance(each, Person) for each in every),
     )
 
 

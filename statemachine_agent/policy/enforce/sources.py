@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -29,34 +29,44 @@ class Source:
     def __init__(self, is_results: bool) -> None:
         self._is_results, self._lock = is_results, threading.Lock()
         self._added: list[tuple[str, Any]] = []
-        self._read: list[_Entry] = []
-        self._with_piece: dict[str, list[_Entry]] = {}
-        self._numbers: set[Decimal] = set()
+        self._indexes: dict[int, _Index] = {}
+        """One for each function that normalises the texts, by its `id`."""
 
     def add(self, text: str, arguments: Any = None, is_cut: bool = False) -> None:
         self._added.append((_without_broken_words(text) if is_cut else text, arguments))
 
-    def has(self, word: str) -> bool:
+    def has(self, word: str, key: Callable[[str], str] | None = None) -> bool:
         with self._lock:
-            self._index()
-            if as_number(word) in self._numbers:
-                return True
-            lists = (self._with_piece.get(piece, []) for piece in pieces_of(word))
-            return any(
-                has_word(text, word) and not _is_echo(word, given)
-                for text, given in reversed(min(lists, key=len, default=self._read))
-            )
+            index, normal = self._indexes.setdefault(id(key), _Index()), key or str
+            for text, arguments in self._added[len(index.entries) :]:
+                # JSON is decoded, or the "n" of an escaped newline would join the word after it.
+                is_json = self._is_results and isinstance(value := decoded(text), dict | list)
+                texts = words_in(value, ()) if is_json else [text]
+                given = "\n".join(map(normal, words_in(arguments, ())))
+                index.add(_Entry("\n".join(map(normal, texts)), given.casefold()))
+            return index.has(normal(word))
 
-    def _index(self) -> None:
-        for text, arguments in self._added[len(self._read) :]:
-            # JSON is decoded, or the "n" of an escaped newline would join the word after it.
-            if self._is_results and isinstance(value := decoded(text), dict | list):
-                text = "\n".join(words_in(value, ()))
-            entry = _Entry(text, "\n".join(words_in(arguments, ())).casefold())
-            self._read.append(entry)
-            self._numbers |= numbers_in(text) - numbers_in(entry.given, is_strict=False)
-            for piece in set(pieces_of(text)):
-                self._with_piece.setdefault(piece, []).append(entry)
+
+class _Index:
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+        self._with_piece: dict[str, list[_Entry]] = {}
+        self._numbers: set[Decimal] = set()
+
+    def add(self, entry: _Entry) -> None:
+        self.entries.append(entry)
+        self._numbers |= numbers_in(entry.text) - numbers_in(entry.given, is_strict=False)
+        for piece in set(pieces_of(entry.text)):
+            self._with_piece.setdefault(piece, []).append(entry)
+
+    def has(self, word: str) -> bool:
+        if as_number(word) in self._numbers:
+            return True
+        lists = (self._with_piece.get(piece, []) for piece in pieces_of(word))
+        return any(
+            has_word(text, word) and not _is_echo(word, given)
+            for text, given in reversed(min(lists, key=len, default=self.entries))
+        )
 
 
 def _is_echo(word: str, given: str) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from fractions import Fraction
 from itertools import product
 from typing import Any, NamedTuple
 
 from statemachine_agent import Context, ToolCall
 from statemachine_agent.core.values.story import Need
 
+from ..language.amounts import Arg, Compare, Field, Total
 from ..language.conditions import (
     DONE,
     Both,
@@ -22,6 +24,7 @@ from ..language.conditions import (
     Person,
     Phase,
     Require,
+    Some,
     facts_in,
     functions_in,
     leaves,
@@ -29,11 +32,12 @@ from ..language.conditions import (
 from ..language.functions import NOT_CALLED, Wait
 from ..language.rulebook import Rulebook
 from ..language.toolbox import IN_DOUBT
+from ..language.values import key_as_text
 from ..language.wording import advice
 from .knowledge import Knowledge
 from .sources import words_in
 
-_NOT_CHECKED = "The rule could not be checked."
+NOT_CHECKED = "The rule could not be checked."
 
 _Missing = list[tuple[Person, ...]]
 """What a condition lacks: from each tuple, the decision of one person. It is empty if it holds."""
@@ -61,8 +65,13 @@ class Verdict:
         context: Callable[[], Context[Any]],
         wait: Wait,
         roles: frozenset[str],
+        stored: Mapping[str, Fraction],
     ) -> None:
-        self._roles = roles
+        """`stored` has what the totals of a store came to. Others are read from the transcript."""
+        self._roles, self._stored = roles, stored
+        self.bounds_met: dict[Total, Fraction] = {}
+        """For each total, the lowest bound that an enforced rule has found it to be within."""
+        self._is_enforcing = True
         self._book, self._known, self._context, self._wait = book, known, context, wait
         self._call, self._name, self._arguments = call, call.name, book.toolbox.arguments(call)
         if call.name == DONE:
@@ -73,9 +82,10 @@ class Verdict:
 
     def breaches(self) -> list[Breach]:
         """Each rule that the call breaks, in the order of the policy."""
-        return list(filter(None, map(self._breach, self._book.rules_on.get(self._name, ()))))
+        return list(filter(None, map(self._breach, self._book.of_tool(self._name).rules)))
 
     def _breach(self, rule: Require) -> Breach | None:
+        self._is_enforcing = rule.enforce
         lacking: list[Condition] = []
         even_if_approved: list[Condition] = []
         people: _Missing = []
@@ -91,9 +101,10 @@ class Verdict:
         if not (lacking := even_if_approved or lacking):
             return None
         needs = () if even_if_approved else self._needs(people)
-        for each in functions_in(*lacking):
-            if raised := self.errors.get(id(each.function)):
-                return Breach(rule.written, (_NOT_CHECKED,), needs, raised[1])
+        keys = (each.key for each in leaves(*lacking) if isinstance(each, From))
+        for function in (*(each.function for each in functions_in(*lacking)), *keys):
+            if raised := self.errors.get(id(function)):
+                return Breach(rule.written, (NOT_CHECKED,), needs, raised[1])
         return Breach(rule.written, tuple(map(self._advice, lacking)), needs)
 
     def _needs(self, people: _Missing) -> tuple[Need, ...]:
@@ -119,7 +130,7 @@ class Verdict:
         return "\n".join(dict.fromkeys(map(str, texts)))
 
     def _advice(self, lacking: Condition) -> str:
-        read = (fact for each in leaves(lacking) if isinstance(each, Holds) for fact in each.facts)
+        read = [f for each in leaves(lacking) for f in each.facts if isinstance(f, Fact)]
         # A cut result still sets a fact that has no check. Only a function then lacks its value.
         states = [(f, s) for f in read for s in self._known.states_of(f, self._arguments)]
         for fact in facts_in(lacking):
@@ -134,6 +145,8 @@ class Verdict:
                     f"The result of {' or '.join(fact.after)} was cut by {state.cut_by}, so the "
                     f'rule on "{fact}" cannot be checked. Get a shorter result.'
                 )
+        if isinstance(lacking, Compare) and read and not all(s.truth for _, s in states):
+            lacking = read[0]  # The model must first get the result that has the field.
         return advice(lacking, self._arguments, self._book.phases)
 
     def _missing(self, condition: Condition) -> _Missing:
@@ -165,12 +178,37 @@ class Verdict:
                 return self._answer_of(condition)
             case Not(of=Fact() as fact):
                 return self._is(fact, False)
+            case Some(fact=fact):
+                return any(state.truth for _, state in self._known.every_state_of(fact))
+            case Not(of=Some(fact=fact)):
+                return next(self._known.every_state_of(fact), None) is None
+            case Compare(subject=Total() as total):
+                return self._is_within(total, condition.bound)
+            case Compare(subject=Arg() | Field() as value):
+                values = self._known.values_of(value, self._name, self._arguments)
+                return all(map(condition.is_met_by, values))
             case Not(of=phase):
                 return self._known.phase != phase.name
             case Phase(name=name):
                 return self._known.phase == name
         assert isinstance(condition, From)
-        return self._is_sourced(condition)
+        try:
+            return self._is_sourced(condition)
+        except Exception as error:
+            if condition.key is None:
+                raise
+            self.errors[id(condition.key)] = Holds(condition.key), error
+            return False
+
+    def _is_within(self, total: Total, bound: Fraction) -> bool:
+        key = self._book.key_of_total(total, self._arguments)
+        amount = self._known.amount_of(total, self._name, self._arguments)
+        before = self._stored.get(total.name, self._known.sums.of(total, key))
+        if key is None or amount is None or before is None or not 0 <= amount <= bound - before:
+            return False
+        if self._is_enforcing:
+            self.bounds_met[total] = min(bound, self.bounds_met.get(total, bound))
+        return True
 
     def _is(self, fact: Fact, wanted: bool) -> bool:
         states = self._known.states_of(fact, self._arguments)
@@ -211,7 +249,7 @@ class Verdict:
     def _calls_to(self, function: Holds) -> Iterator[object]:
         """Call a function once for each key of the facts that it reads."""
         predicate, arguments = self._book.predicates[function], self._arguments
-        values = [[s.value for s in self._known.states_of(f, arguments)] for f in function.facts]
+        values = list(map(self._values_of, function.facts))
         unnamed = self._call.arguments if isinstance(self._call.arguments, dict) else None
         for texts in product(*values):
             results = {fact.name: text for fact, text in zip(function.facts, texts, strict=True)}
@@ -220,6 +258,14 @@ class Verdict:
             yield predicate.call(
                 results, arguments, unnamed=unnamed, context=self._context, wait=self._wait
             )
+
+    def _values_of(self, fact: Fact | Some) -> list[Any]:
+        """A fact's result for each of the call's keys. `Some` gives one dict, of all its keys."""
+        if isinstance(fact, Fact):
+            return [each.value for each in self._known.states_of(fact, self._arguments)]
+        every = self._known.every_state_of(fact.fact)
+        texts = {key_as_text(key): state.value for key, state in every if state.truth}
+        return [dict(reversed(texts.items()))] if texts and None not in texts.values() else []
 
 
 def reason_of(breaches: list[Breach]) -> str:

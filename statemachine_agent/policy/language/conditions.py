@@ -15,9 +15,19 @@ from statemachine_agent.core.settings import check_amount
 from statemachine_agent.core.values.story import USER_ROLE
 from statemachine_agent.models.given import as_model
 
+
+class EveryTool(enum.Enum):
+    """The type of `EVERY_TOOL`."""
+
+    EVERY_TOOL = "EVERY_TOOL"
+
+
+EVERY_TOOL = EveryTool.EVERY_TOOL
+"""Stands for all tools, those of sub-agents and later additions too. An answer is no tool."""
+
 ToolRef = str | Callable[..., Any]
 """A tool, as its function or its name."""
-ToolRefs = ToolRef | Iterable[ToolRef | Any]
+ToolRefs = ToolRef | EveryTool | Iterable[ToolRef | Any]
 
 DONE = "done"
 """What a rule calls any answer."""
@@ -35,13 +45,16 @@ def as_refs(tools: ToolRefs, who: str) -> tuple[Any, ...]:
     is_many = isinstance(tools, Iterable) and not isinstance(tools, str)
     refs = tuple(tools) if is_many else (tools,)  # type: ignore[arg-type]
     for each in refs:
-        if not isinstance(each, str) and not callable(each):
+        if not isinstance(each, str | EveryTool) and not callable(each):
             raise TypeError(f"{who}: a tool is given as its function or its name, not {each!r}")
     return refs
 
 
 class Condition:
     """Something that a rule can require. Join conditions with `|` and `&`."""
+
+    facts: tuple[Fact | Some, ...] = ()
+    """The facts whose values it reads. For a function, they are found as the agent is built."""
 
     def __or__(self, other: Condition | Callable[..., object]) -> Condition:
         return Either(self, as_condition(other))
@@ -56,8 +69,8 @@ class Condition:
         return Both(as_condition(other), self)
 
     def __invert__(self) -> Condition:
-        if not isinstance(self, Fact | Phase):
-            raise TypeError(f"~ works on a fact or a phase, and {self!r} is neither")
+        if not isinstance(self, Fact | Phase | Some):
+            raise TypeError(f"~ works on a fact, a phase or Some(fact), and {self!r} is neither")
         return Not(self)
 
     def __bool__(self) -> NoReturn:
@@ -121,6 +134,27 @@ class Fact(Condition):
 
     def __repr__(self) -> str:
         return self.name
+
+
+class Some(Condition):
+    """Holds if a fact is true for at least one key. `~Some(fact)` holds if it is false for all.
+
+    A function of the rule that names the fact gets a dict of those keys and their values.
+
+    Args:
+        fact: A fact that has `per`.
+
+    Raises:
+        TypeError: It is no fact, or has no `per`.
+    """
+
+    def __init__(self, fact: Fact) -> None:
+        if not isinstance(fact, Fact) or fact.per is None:
+            raise TypeError(f"Some takes a fact that has per=, and {fact!r} is none")
+        self.fact, self.name = fact, fact.name
+
+    def __repr__(self) -> str:
+        return f"Some({self.fact!r})"
 
 
 class Phase(Condition):
@@ -192,15 +226,23 @@ class From(Condition):
     Args:
         argument: The name of the call's argument.
         *sources: `USER`, and the tools whose results count.
+        key: A function of a text, such as `str.casefold`. It normalises both the value and the
+            whole text of each source.
 
     Raises:
         TypeError: No source is given, or one is neither `USER` nor a tool.
     """
 
-    def __init__(self, argument: str, *sources: User | ToolRef) -> None:
+    key: Callable[[str], str] | None = None  # One that an earlier release pickled lacks it.
+
+    def __init__(
+        self, argument: str, *sources: User | ToolRef, key: Callable[[str], str] | None = None
+    ) -> None:
+        if key is not None and (not callable(key) or iscoroutinefunction(key)):
+            raise TypeError(f"From({argument!r}): key= is a sync function of a text, not {key!r}")
         if not isinstance(argument, str) or not sources:
             raise TypeError('From takes an argument\'s name and its sources: From("to", USER)')
-        self.argument, self.from_user = argument, USER in sources
+        self.argument, self.from_user, self.key = argument, USER in sources, key
         self.tools = as_refs([each for each in sources if each is not USER], f"From({argument!r})")
 
     @property
@@ -208,7 +250,8 @@ class From(Condition):
         return (USER, *self.tools) if self.from_user else self.tools
 
     def __repr__(self) -> str:
-        return f'From("{self.argument}", {", ".join(map(given_name, self._sources))})'
+        key = f", key={given_name(self.key)}" if self.key else ""
+        return f'From("{self.argument}", {", ".join(map(given_name, self._sources))}{key})'
 
 
 class Person(Condition):
@@ -307,15 +350,13 @@ class Holds(Condition):
 
     def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
-        self.facts: tuple[Fact, ...] = ()
-        """The facts that it reads. They are found as the agent is built."""
 
     def __repr__(self) -> str:
         return given_name(self.function)
 
 
 class Not(Condition):
-    def __init__(self, of: Fact | Phase) -> None:
+    def __init__(self, of: Fact | Phase | Some) -> None:
         self.of = of
 
     def __repr__(self) -> str:
@@ -348,6 +389,8 @@ def as_condition(given: object) -> Condition:
     if isinstance(given, type) and issubclass(given, Condition):
         raise TypeError(f"{given.__name__} is a class; write {given.__name__}(...)")
     if not callable(given):
+        if hasattr(given, "at_most"):
+            raise TypeError(f"{given!r} needs a comparison, such as {given!r}.at_most(100)")
         kinds = "a fact, a phase, From(...), APPROVED or a function"
         raise TypeError(f"a condition is {kinds}, not {given!r}")
     return Holds(given)
@@ -366,15 +409,17 @@ def functions_in(*conditions: Condition) -> Iterator[Holds]:
             yield function
 
 
+def plain_leaves(*conditions: Condition) -> Iterator[Condition]:
+    """`leaves`, each without any `~`, and followed by the facts whose values it reads."""
+    for each in leaves(*conditions):
+        yield each.of if isinstance(each, Not) else each
+        yield from each.facts
+
+
 def facts_in(*conditions: Condition) -> list[Fact]:
-    plain = (each.of if isinstance(each, Not) else each for each in leaves(*conditions))
-    return list(dict.fromkeys(each for each in plain if isinstance(each, Fact)))
-
-
-def facts_read_by(*conditions: Condition) -> list[Fact]:
-    """The facts of these conditions, with those that their functions read."""
-    functions = (each for each in leaves(*conditions) if isinstance(each, Holds))
-    return facts_in(*conditions, *(fact for each in functions for fact in each.facts))
+    """Every fact that these conditions need, forbid or read."""
+    every = (each.fact if isinstance(each, Some) else each for each in plain_leaves(*conditions))
+    return list(dict.fromkeys(each for each in every if isinstance(each, Fact)))
 
 
 def changed(thing: Any, **changes: Any) -> Any:
@@ -388,22 +433,46 @@ class Require:
     """A rule: a call to one of these tools runs only if all the conditions hold.
 
     Args:
-        tools: A tool or a list of them, as functions or names. "done" stands for any answer.
-        *conditions: Facts, phases, `From`, people's decisions and functions.
+        tools: A tool or a list of them, as functions or names; or `EVERY_TOOL`. "done" stands for
+            any answer.
+        *conditions: Facts, phases, comparisons, `From`, people's decisions and functions.
+        name: A short name, by which events, coverage, replay and `stats` know the rule. Without
+            one, they use the rule as it is written.
+        why: A sentence for a reviewer, such as the line of the rule book.
+        enforce: With `False` the rule only watches. A call that breaks it runs, and gives a
+            `WouldRefuse` event. Such a rule proves nothing.
 
     Raises:
-        TypeError: There is no tool or no condition, or one is of the wrong kind.
+        TypeError: There is no tool or no condition, or an argument is of the wrong kind.
     """
 
-    def __init__(self, tools: ToolRefs, *conditions: Condition | Callable[..., object]) -> None:
+    # A rule that an earlier release pickled lacks these.
+    name, why, enforce = "", "", True
+
+    def __init__(
+        self,
+        tools: ToolRefs,
+        *conditions: Condition | Callable[..., object],
+        name: str = "",
+        why: str = "",
+        enforce: bool = True,
+    ) -> None:
         self.tools = as_refs(tools, "Require")
         if not self.tools or not conditions:
             raise TypeError("Require takes tools and conditions, as in Require(refund, verified)")
+        if not (isinstance(name, str) and isinstance(why, str) and isinstance(enforce, bool)):
+            raise TypeError("Require: name= and why= take text, and enforce= takes True or False")
         self.conditions = Both(*map(as_condition, conditions)).parts
+        self.name, self.why, self.enforce = name, why, enforce
         self.written: Require = self
         """The rule as the user wrote it. An agent keeps a copy in which the tools are names."""
 
+    def __str__(self) -> str:
+        return self.name or repr(self)
+
     def __repr__(self) -> str:
         names = [f'"{DONE}"' if each == DONE else given_name(each) for each in self.written.tools]
-        tools = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
-        return f"Require({tools}, {', '.join(map(repr, self.written.conditions))})"
+        parts = [names[0] if len(names) == 1 else f"[{', '.join(names)}]"]
+        parts += map(repr, self.written.conditions)
+        parts += [f'name="{self.name}"'] if self.name else []
+        return f"Require({', '.join(parts)})"

@@ -41,8 +41,17 @@ class _Converter:
             raise ValueError("the value is not of the parameter's type")
         return self._build(value)
 
-    def from_result(self, text: str) -> Any:
+    def _from_results(self, texts: Mapping[str, str]) -> Any:
+        """The results of a fact for several keys, as one dict."""
+        values = {key: decoded(text) for key, text in texts.items()}
+        if self._is_from_text:
+            values = {k: v if isinstance(v, dict | list) else texts[k] for k, v in values.items()}
+        return self.from_value(values if self._fits(values) else dict(texts))
+
+    def from_result(self, text: str | Mapping[str, str]) -> Any:
         """A tool's result is text, which is JSON unless the tool returned a string."""
+        if not isinstance(text, str):
+            return self._from_results(text)
         value = text if self._is_text else decoded(text)
         if self._is_from_text and not isinstance(value, dict | list) and self._fits(text):
             value = text
@@ -105,7 +114,7 @@ class Predicate:
 
     def call(
         self,
-        results: Mapping[str, str | None],
+        results: Mapping[str, str | Mapping[str, str] | None],
         arguments: Mapping[str, Any],
         *,
         unnamed: Mapping[str, Any] | None = None,

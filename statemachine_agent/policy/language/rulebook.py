@@ -1,43 +1,51 @@
-"""A policy's rules, checked against an agent's tools and indexed by their names."""
+"""A policy's rules, indexed by the names of an agent's tools, with what each call touches."""
 
 from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from fractions import Fraction
 from functools import cached_property
-from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 
 from statemachine_agent import ToolCall
 from statemachine_agent.core.judging import Touch
-from statemachine_agent.core.settings import choices
 
+from .amounts import Compare, Field, Total, totals_in
+from .binding import RESULT, Binder
 from .conditions import (
     DONE,
+    EVERY_TOOL,
     Condition,
     Confirmed,
     Fact,
     From,
-    Holds,
-    Joined,
-    Not,
-    Person,
     Phase,
     Require,
-    changed,
-    facts_in,
+    Some,
     functions_in,
     leaves,
+    plain_leaves,
 )
-from .functions import Predicate, ResultCheck
 from .phase_machine import PhaseMachine
 from .toolbox import IN_DOUBT, Toolbox, parameters
 from .values import as_key, in_format
 
 _PHASE, _THE_RUN = ("phase",), ("run",)
-RESULT = "result"
-"""The parameter in which a fact's `where` gets the tool's result."""
+NO_KEY = "the only one"
+"""The key of a fact or a total that has no `per`."""
+
+
+class ToolRules(NamedTuple):
+    """What judging a call to one tool takes."""
+
+    rules: list[Require]
+    """The rules on it, those that only watch too."""
+    calls_functions: bool
+    takes_context: bool
+    stored_totals: list[Total]
+    """Those that count its calls, or that its rules read."""
 
 
 class _ToolTouch(NamedTuple):
@@ -45,8 +53,8 @@ class _ToolTouch(NamedTuple):
 
     thing: Hashable
     way: str | None
-    keyed_by: Fact | None = None
-    """The fact whose `per` names the argument that is the key."""
+    keyed_by: Fact | Total | None = None
+    """The fact or total whose `per` names the argument that is the key."""
 
 
 class Rulebook:
@@ -63,28 +71,25 @@ class Rulebook:
         enforces_phases: bool = False,
     ) -> None:
         self.toolbox, self.phases, self.enforces_phases = toolbox, phases, enforces_phases
-        self.facts: dict[str, Fact] = {}
-        self.predicates: dict[Holds, Predicate] = {}
-        self.result_checks: dict[Fact, ResultCheck] = {}
-        self.call_checks: dict[Fact, Predicate] = {}
-        """Each fact's `where`."""
-        self.rules = [self._bound_rule(each) for each in rules]
-        self.rules_on = _by_tool(self.rules, lambda rule: rule.tools)
+        binder = Binder(toolbox, phases)
+        self.rules = list(map(binder.bound_rule, rules))
+        names = [each.name for each in self.rules if each.name]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two rules are named {twice[0]!r}; rename one")
+        self.facts, self.totals, self.predicates = binder.facts, binder.totals, binder.predicates
+        self.result_checks, self.call_checks = binder.result_checks, binder.call_checks
+        self._with_values = binder.with_values
+        self.rules_on = _by_tool((each for each in self.rules if each.enforce), lambda r: r.tools)
+        """The rules that are enforced on each tool. A proof may rely on these."""
         self.set_by = _by_tool(self.facts.values(), lambda fact: fact.after)
         self.ended_by = _by_tool(self.facts.values(), lambda fact: fact.until)
-        every = list(leaves(*(each for rule in self.rules for each in rule.conditions)))
+        self.counted_by = _by_tool(self.totals.values(), lambda total: total.tools)
+        every = list(plain_leaves(*_conditions_of(self.rules)))
         self.sources = {name for each in every if isinstance(each, From) for name in each.tools}
         self.reads_user = any(isinstance(each, From) and each.from_user for each in every)
-        functions = [(rule, f) for rule in self.rules for f in functions_in(*rule.conditions)]
-        self.with_functions = {name for rule, _ in functions for name in rule.tools}
-        """The tools whose rules call a function of the user's."""
-        self.with_context = {
-            name
-            for rule, each in functions
-            if self.predicates[each].takes_context
-            for name in rule.tools
-        }
-        """The tools whose rules call a function that takes a `Context`."""
+        self.with_some = {each.fact for each in every if isinstance(each, Some)}
+        self._takes_context = any(each.takes_context for each in self.predicates.values())
+        self._rules_by_tool: dict[str, ToolRules] = {}
         self.tools_by_sub_agent: dict[str, set[str]] = {}
         """For each sub-agent that is a tool, all the tools that it can call."""
         self.tools_of_custom_states: set[str] = set()
@@ -98,41 +103,22 @@ class Rulebook:
         """
         self._touches: dict[tuple[str, bool], list[_ToolTouch]] = {}
 
-    def _bound_rule(self, rule: Require) -> Require:
-        if not isinstance(rule, Require):
-            raise TypeError(f"a rule is a Require(...), not {rule!r}")
-        try:
-            tools = self.toolbox.names(each for each in rule.tools if each != DONE)
-            tools += (DONE,) if DONE in rule.tools else ()
-            facts = {each.name: self._bound_fact(each) for each in facts_in(*rule.conditions)}
-            conditions = tuple(self._bound(each, tools, facts) for each in rule.conditions)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{rule!r}: {error}") from None
-        bound: Require = changed(rule, tools=tools, conditions=conditions)
-        return bound
-
-    def _bound_fact(self, fact: Fact) -> Fact:
-        names = self.toolbox.tool_names
-        bound: Fact = changed(fact, after=names(fact.after), until=names(fact.until))
-        if vars(known := self.facts.setdefault(fact.name, bound)) != vars(bound):
-            raise ValueError(f"two different facts are named {fact.name!r}; rename one")
-        if iscoroutinefunction(fact.key) or iscoroutinefunction(fact.where):
-            raise TypeError("key= and where= must be plain functions, and not async ones")
-        if fact.when and known is bound:
-            self.result_checks[bound] = ResultCheck(fact.when, self._has_text_value(bound))
-        if fact.where and known is bound:
-            self.call_checks[bound] = self._bound_where(fact.where, bound)
-        return known
-
-    def _bound_where(self, function: Callable[..., object], fact: Fact) -> Predicate:
-        predicate = Predicate(function, [RESULT] if self._has_text_value(fact) else [])
-        if predicate.takes_context:
-            raise TypeError("where= runs again whenever a history is read, so it gets no Context")
-        for name, converter in predicate.parameters.items():
-            if name != RESULT and converter.is_required:
-                self._check_argument(fact.after, name, f"where= of {fact.name} takes")
-        return predicate
+    def of_tool(self, tool: str) -> ToolRules:
+        """`EVERY_TOOL` also covers tools that are not known here, such as a helper agent's."""
+        if known := self._rules_by_tool.get(tool):
+            return known
+        rules = [
+            each
+            for each in self.rules
+            if tool in each.tools or (EVERY_TOOL in each.written.tools and tool != DONE)
+        ]
+        functions = [self.predicates[each] for each in functions_in(*_conditions_of(rules))]
+        totals = dict.fromkeys([*self.counted_by.get(tool, ()), *totals_in(*_conditions_of(rules))])
+        takes_context = any(each.takes_context for each in functions)
+        found = ToolRules(rules, bool(functions), takes_context, [t for t in totals if t.store])
+        if tool in self.toolbox.by_name:  # A model may make up any number of other names.
+            self._rules_by_tool[tool] = found
+        return found
 
     def warn_of_likely_mistakes(self) -> None:
         for fact in self.facts.values():
@@ -153,115 +139,59 @@ class Rulebook:
                     stacklevel=1,
                 )
 
-    def _tools_of(self, fact: Fact) -> tuple[str, ...]:
-        """The tools that set the fact, end it or need it."""
-        needing = (
-            t for rule in self.rules if fact in facts_in(*rule.conditions) for t in rule.tools
-        )
-        return *fact.after, *fact.until, *needing
+    def _tools_of(self, keyed: Fact | Total) -> tuple[str, ...]:
+        """The tools that change a fact or a total, or that need it for a key of their own."""
+
+        def needs(rule: Require) -> bool:
+            return keyed in (*plain_leaves(*rule.conditions), *totals_in(*rule.conditions))
+
+        changing = keyed.tools if isinstance(keyed, Total) else (*keyed.after, *keyed.until)
+        return *changing, *(tool for rule in self.rules if needs(rule) for tool in rule.tools)
 
     @cached_property
-    def _formats_of_keys(self) -> dict[str, list[str]]:
+    def _formats_of_keys(self) -> dict[Fact | Total, list[str]]:
+        every: list[Fact | Total] = [*self.facts.values(), *self.totals.values()]
         return {
-            name: sorted(
-                {f for t in self._tools_of(fact) for f in self.toolbox.formats(t, fact.per)}
+            each: sorted(
+                {f for t in self._tools_of(each) for f in self.toolbox.formats(t, each.per)}
             )
-            for name, fact in self.facts.items()
-            if fact.per
+            for each in every
+            if each.per
         }
 
-    def _bound(self, given: Condition, tools: tuple[str, ...], facts: dict[str, Fact]) -> Any:
-        match given:
-            case Joined(parts=parts):
-                return type(given)(*(self._bound(each, tools, facts) for each in parts))
-            case Not(of=of):
-                return Not(self._bound(of, tools, facts))
-            case Fact(name=name, per=per):
-                if per:
-                    self._check_argument(tools, per, f"is the key of {name}")
-                return facts[name]
-            case Phase(name=name):
-                if self.phases is None:
-                    raise ValueError(f"it names the phase {name!r}, and the agent has no Phases")
-                if name not in self.phases.phases:
-                    raise ValueError(
-                        f"no phase is named {name!r}; {choices(name, self.phases.phases)}"
-                    )
-            case From(argument=argument):
-                self._check_argument(tools, argument, "From reads")
-                return changed(given, tools=self.toolbox.names(given.tools))
-            case Holds():
-                return self._bound_function(given, tools, facts)
-            case Person() if DONE in tools:
-                raise ValueError(f"an answer cannot wait for {given}; require it of a tool instead")
-            case Confirmed(ask=Holds() as ask):
-                return changed(given, ask=self._bound_function(ask, tools, facts, writes=True))
-        return given
-
-    def _bound_function(
-        self, given: Holds, tools: tuple[str, ...], facts: dict[str, Fact], writes: bool = False
-    ) -> Holds:
-        if self.toolbox.has_function(given.function):
-            raise TypeError(
-                f"{given} is a tool, and a condition is run; put several tools in a list, or "
-                f"require Fact(name, after={given})"
-            )
-        texts = {name for name, fact in facts.items() if self._has_text_value(fact)}
-        predicate = Predicate(given.function, texts, writes)
-        # A parameter that has a default and matches nothing is taken for a setting, as in
-        # `is_small(euros, limit=100)`. But if no parameter matches anything, that is a mistake.
-        gets_input = predicate.takes_more or any(
-            name in facts or self._is_argument(tools, name) for name in predicate.parameters
-        )
-        for name, converter in predicate.parameters.items():
-            if name not in facts and (converter.is_required or not gets_input):
-                reads = f"{given} takes, and the rule has no fact of that name"
-                self._check_argument(tools, name, reads)
-        read = tuple(facts[name] for name in predicate.parameters if name in facts)
-        bound: Holds = changed(given, facts=read)
-        self.predicates[bound] = predicate
-        return bound
-
-    def _has_text_value(self, fact: Fact) -> bool:
-        return any(map(self.toolbox.returns_text, fact.after))
-
-    def _is_argument(self, tools: Iterable[str], argument: str) -> bool:
-        has_argument = self.toolbox.has_argument
-        return any(argument == "answer" if t == DONE else has_argument(t, argument) for t in tools)
-
-    def _check_argument(self, tools: Iterable[str], argument: str, needed_by: str) -> None:
-        for name in tools:
-            if name != DONE:
-                self.toolbox.require_argument(name, argument, needed_by)
-            elif argument != "answer":
-                raise ValueError(
-                    f"an answer has only 'answer', not {argument!r}, which {needed_by}"
-                )
-
     def confirmations_of(self, tool: str) -> list[Confirmed]:
-        every = leaves(*(each for rule in self.rules_on.get(tool, ()) for each in rule.conditions))
+        every = leaves(*_conditions_of(self.rules_on.get(tool, ())))
         return [each for each in every if isinstance(each, Confirmed)]
 
-    def keys(self, fact: Fact, value: Any) -> list[Hashable] | None:
+    def keys(self, keyed: Fact | Total, value: Any) -> list[Hashable] | None:
         """The keys that this value of the `per` argument stands for. None means unknown."""
-        items = value if fact.each and isinstance(value, list) else [value]
+        items = value if keyed.each and isinstance(value, list) else [value]
         if any(each is None or each is IN_DOUBT for each in items):
             return None
-        if formats := self._formats_of_keys.get(fact.name):
+        if formats := self._formats_of_keys.get(keyed):
             items = in_format(items, formats)
         try:
-            return list(dict.fromkeys(as_key(fact.key(e) if fact.key else e) for e in items))
+            return list(dict.fromkeys(as_key(keyed.key(e) if keyed.key else e) for e in items))
         except Exception:
             return None
+
+    def key_of_total(self, total: Total, arguments: dict[str, Any]) -> Hashable:
+        """Which of its totals a call is about; or None, if that is unknown."""
+        keys = self.keys(total, arguments.get(total.per)) if total.per else [NO_KEY]
+        return keys[0] if keys else None
+
+    def highest_bound(self, total: Total) -> Fraction:
+        every = leaves(*_conditions_of(self.rules))
+        return max(e.bound for e in every if isinstance(e, Compare) and e.subject is total)
 
     def governs(self, tool: str, is_own: bool) -> bool:
         """Whether calls to the tool are judged, or their order is needed for judging others."""
         below = self.tools_by_sub_agent.get(tool, ())
         return bool(
-            tool in self.rules_on
-            or self.with_context
+            self.of_tool(tool).rules
+            or self._takes_context
             or self._touches_of_tool(tool, is_own)
-            or any(name in self.set_by or name in self.ended_by for name in below)
+            or any(n in self.set_by or n in self.ended_by or n in self.counted_by for n in below)
         )
 
     def touches(self, call: ToolCall, is_own: bool) -> list[Touch]:
@@ -296,11 +226,18 @@ class Rulebook:
         def of_fact(fact: Fact, way: str | None) -> _ToolTouch:
             return _ToolTouch(fact.name, way, fact if fact.per else None)
 
-        rules = self.rules_on.get(tool, ()) if is_own or tool != DONE else ()
-        for leaf in leaves(*(each for rule in rules for each in rule.conditions)):
-            match leaf.of if isinstance(leaf, Not) else leaf:
+        def of_total(total: Total, way: str) -> _ToolTouch:
+            return _ToolTouch(total, way, total if total.per else None)
+
+        rules = self.of_tool(tool).rules if is_own or tool != DONE else ()
+        for leaf in plain_leaves(*_conditions_of(rules)):
+            match leaf:
                 case Fact() as fact:
                     yield of_fact(fact, "reads")
+                case Some(name=name):
+                    yield _ToolTouch(name, "reads")
+                case Compare(subject=Total() as total):
+                    yield of_total(total, "reads")
                 case Phase():
                     yield _ToolTouch(_PHASE, "reads")
                 case From(tools=sources):
@@ -308,12 +245,13 @@ class Rulebook:
                     yield from (_ToolTouch(("results", t), "reads") for t in (*sources, *below))
         for fact in self.set_by.get(tool, ()):
             # Two calls may set a fact side by side, unless it matters which result is the newest.
-            has_value = (
-                fact.when or fact.where or any(fact in each.facts for each in self.predicates)
-            )
+            has_value = fact.when or fact.where or fact in self._with_values
             yield of_fact(fact, None if has_value else "sets")
         yield from (of_fact(fact, "ends") for fact in self.ended_by.get(tool, ()))
-        if rules and tool in self.with_context:
+        for total in self.counted_by.get(tool, ()):
+            yield of_total(total, "adds")
+            yield from [of_fact(total.of.fact, "reads")] if isinstance(total.of, Field) else ()
+        if rules and self.of_tool(tool).takes_context:
             yield _ToolTouch(_THE_RUN, None)
         if tool in self.sources:
             yield _ToolTouch(("results", tool), "adds")
@@ -322,6 +260,10 @@ class Rulebook:
         elif self.enforces_phases and tool != DONE:
             # A sub-agent's call counts too: if it times out and runs on, the phase must not move.
             yield _ToolTouch(_PHASE, "reads")
+
+
+def _conditions_of(rules: Sequence[Require]) -> list[Condition]:
+    return [each for rule in rules for each in rule.conditions]
 
 
 def _by_tool(

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from dataclasses import is_dataclass
+from typing import Any, get_type_hints, is_typeddict
+
+import attrs
 
 from statemachine_agent import Tool, ToolCall, ToolError
+from statemachine_agent.core.functions.signature import Signature
 from statemachine_agent.core.settings import choices
 
-from .conditions import DONE, given_name
+from .conditions import DONE, EVERY_TOOL, given_name
 from .values import as_json_value
 
+ANY_FIELD = "*"
 IN_DOUBT = object()
 """Takes the place of an argument, if two tools of one name would get different values for it."""
 
@@ -26,6 +31,7 @@ class Toolbox:
         self._defaults: dict[str, dict[str, Any]] = {}
         self._named: dict[str, set[str]] = {}
         """The arguments that rules can see. A tool may accept others, and ignore them."""
+        self._newest: tuple[object, dict[str, Any]] = None, {}
         for each in tools or ():
             self._add(each)
 
@@ -48,6 +54,10 @@ class Toolbox:
         return tuple(dict.fromkeys(name for ref in refs for name in self._names(ref)))
 
     def _names(self, ref: Any) -> list[str]:
+        if ref is EVERY_TOOL:
+            if self._accepts_any_name:
+                raise ValueError("only an agent knows what EVERY_TOOL is here; pass the agent")
+            return [name for name in self.by_name if name != DONE]
         function, name = getattr(ref, "function", ref), given_name(ref)
         every = [tool for tools in self.by_name.values() for tool in tools]
         if isinstance(ref, Tool) and name in self.by_name:
@@ -78,6 +88,23 @@ class Toolbox:
             getattr(f, "__annotations__", {}).get("return") in (str, "str") for f in functions
         )
 
+    def result_fields(self, name: str) -> dict[str, Any] | None:
+        """The fields of the tool's result with their types, if its return type is a record."""
+        with suppress(TypeError, ValueError, NameError):
+            (tool,) = self.by_name.get(name, [])
+            kind = Signature(tool.function).return_type()
+            if is_dataclass(kind) or is_typeddict(kind) or attrs.has(kind):
+                return get_type_hints(kind)
+            # A model of pydantic or msgspec may rename its fields in JSON, or add to them.
+            return get_type_hints(kind) | {ANY_FIELD: Any}
+        return None
+
+    def kinds(self, name: str, argument: str) -> set[str]:
+        """The JSON types that schemas give the argument. It is empty if one leaves that open."""
+        schemas = (parameters(tool).get(argument, {}) for tool in self.by_name.get(name, ()))
+        kinds = [each.get("type") for schema in schemas for each in schema.get("anyOf", [schema])]
+        return set(kinds) if all(isinstance(each, str) for each in kinds) else set()
+
     def field_names(self, name: str) -> Container[str] | None:
         """The names of all the fields in the tool's schema; or None, if it is unknown."""
         if name not in self.by_name:
@@ -102,9 +129,7 @@ class Toolbox:
 
     def takes_lists(self, name: str, argument: str) -> set[bool]:
         """For each tool of this name whose schema gives the argument a type: is that a list?"""
-        schemas = (parameters(tool).get(argument, {}) for tool in self.by_name.get(name, ()))
-        kinds = (each.get("type") for schema in schemas for each in schema.get("anyOf", [schema]))
-        return {kind == "array" for kind in kinds if isinstance(kind, str) and kind != "null"}
+        return {kind == "array" for kind in self.kinds(name, argument) - {"null"}}
 
     def formats(self, name: str, argument: str) -> list[str]:
         """The formats, such as "uuid", that schemas give the argument or its items."""
@@ -119,6 +144,14 @@ class Toolbox:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         if call.name not in self.by_name:
             return given
+        # A call is asked about several times, and converting its arguments is the costly part.
+        if any(isinstance(each, dict | list) for each in given.values()):
+            return self._converted(call, given)  # A user's function might change these in place.
+        if (newest := self._newest)[0] != (written := (call.name, repr(given))):
+            newest = self._newest = written, self._converted(call, given)
+        return newest[1]
+
+    def _converted(self, call: ToolCall, given: dict[str, Any]) -> dict[str, Any]:
         first, *others = _as_received(self.by_name[call.name], given) or [given]
         named, arguments = self._named[call.name], dict(self._defaults[call.name])
         for name in named.intersection(first):

@@ -1,4 +1,4 @@
-"""The values that rules compare: a tool's arguments as JSON, and the keys of facts."""
+"""The values that rules compare: a tool's arguments as JSON, amounts, and the keys of facts."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import json
 import re
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from datetime import datetime
-from decimal import Decimal
+from datetime import UTC, datetime
+from decimal import Context, Decimal
+from enum import Enum
+from fractions import Fraction
 from typing import Any
 from uuid import UUID
 
@@ -70,3 +72,53 @@ def as_key(value: Any) -> Hashable:
             return datetime.fromisoformat(value)
     hash(value)
     return (bool, value) if isinstance(value, bool) else value
+
+
+def key_as_text(key: Hashable) -> str:
+    """One text for each key of `as_key`, which is the same in every process."""
+    match key:
+        case frozenset():
+            return f"{{{', '.join(sorted(map(key_as_text, key)))}}}"
+        case (kind, bool() as flag) if kind is bool:
+            return json.dumps(flag)
+        case tuple():
+            return json.dumps(list(map(key_as_text, key)))
+        case datetime():
+            return key.astimezone(UTC).isoformat()
+        case float() if key.is_integer():
+            return str(int(key))
+    return str(key)
+
+
+def as_amount(value: object) -> Fraction | None:
+    """A number exactly as it is written, so that 0.1 is a tenth; or None, if it is no number."""
+    if isinstance(value, Fraction):
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        return None
+    number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
+    # A model could write 1e999999999, whose digits would fill the memory.
+    is_usable = number.is_finite() and abs(int(number.as_tuple().exponent)) <= 400
+    return Fraction(number) if is_usable else None
+
+
+def comparable(value: object, is_decimal: bool = False) -> Hashable:
+    """A text, a number or a bool, in a form that equals no value of another type; or else None.
+
+    JSON has a `Decimal` as text, so `is_decimal` says to read a text as a number.
+    """
+    value = value.value if isinstance(value, Enum) else value
+    if isinstance(value, str) and is_decimal:
+        with suppress(ArithmeticError):
+            return as_amount(Decimal(value))
+    if isinstance(value, bool):
+        return bool, value
+    return value if isinstance(value, str) else as_amount(value)
+
+
+def written_out(value: Hashable, grouping: str = "") -> str:
+    """A value of `comparable` as JSON. With the `grouping` ",", a number reads 3,000."""
+    if isinstance(value, Fraction):
+        exact = Context(prec=2000).divide(Decimal(value.numerator), Decimal(value.denominator))
+        return format(exact, f"{grouping}f")
+    return json.dumps(value[1] if isinstance(value, tuple) else value, ensure_ascii=False)

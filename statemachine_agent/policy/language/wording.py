@@ -9,6 +9,7 @@ from typing import Any
 
 from statemachine_agent.core.printable import head_and_tail
 
+from .amounts import Arg, Compare, Field, Total
 from .conditions import (
     USER,
     Approved,
@@ -22,21 +23,32 @@ from .conditions import (
     Joined,
     Not,
     Phase,
+    Some,
 )
 from .phase_machine import PhaseMachine
+from .values import written_out
 
 
 def label(condition: Condition) -> str:
     match condition:
         case Fact(name=name, per=per):
             return f"{name} ({'each' if condition.each else 'this'} {per})" if per else name
+        case Some(fact=fact):
+            return f"{fact} (some {fact.per})"
+        case Not(of=Some(fact=fact)):
+            return f"{fact} for no {fact.per}"
+        case Compare(subject=Total() as total):
+            return f"{total} ({_scope_of(total)}) stays {comparison(condition)}"
+        case Compare(subject=subject):
+            return f"{_value_in_words(subject)} is {comparison(condition)}"
         case Phase(name=name):
             return f"in {name}"
         case Not(of=of):
             return f"not {label(of)}"
         case From():
             sources = ["the user" if each is USER else each for each in condition._sources]
-            return f'"{condition.argument}" is from {_any_of(sources)}'
+            key = f", by {Holds(condition.key)}" if condition.key else ""
+            return f'"{condition.argument}" is from {_any_of(sources)}{key}'
         case Holds():
             return repr(condition)
         case Joined(parts=parts):
@@ -61,6 +73,15 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
         case Not(of=Fact() as fact):
             ends = f" A successful call to {_any_of(fact.until)} ends it." if fact.until else ""
             return f'"{fact}" must not hold, and {_any_of(fact.after)} may have set it.{ends}'
+        case Some(fact=fact):
+            return f'"{fact}" must hold for some {fact.per}: call {_any_of(fact.after)} first.'
+        case Not(of=Some(fact=fact)):
+            ends = f" Call {_any_of(fact.until)} for each one." if fact.until else ""
+            return f'"{fact}" must not hold for any {fact.per}, and may hold for some.{ends}'
+        case Compare(subject=Total() as total):
+            return f'With this call, "{total}" ({_scope_of(total)}) must be {comparison(lacking)}.'
+        case Compare(subject=subject):
+            return f"{_value_in_words(subject)} must be {comparison(lacking)}."
         case Phase(name=name):
             ways = phases.tools_leading_to(name) if phases else []
             how = f", which {_any_of(ways)} leads to" if ways else ""
@@ -72,9 +93,7 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
             sources += [f"{_any_of(lacking.tools)} has returned"] if lacking.tools else []
             return f'"{argument}" must be a value that {" or that ".join(sources)}.'
         case Holds(function=function):
-            inner: Any = getattr(function, "func", function)
-            doc = (not inspect.isroutine(inner) and inner.__call__.__doc__) or inner.__doc__ or ""
-            return " ".join(doc.split()) or f"The check {lacking} must pass."
+            return docstring_of(function) or f"The check {lacking} must pass."
         case Either(parts=parts):
             return "Either: " + " Or: ".join(advice(each, arguments, phases) for each in parts)
         case Both(parts=parts):
@@ -84,6 +103,30 @@ def advice(lacking: Condition, arguments: Mapping[str, Any], phases: PhaseMachin
         case Approved(role=role) if role:
             return f"A person with the role {role} must approve it."
     return "A person must approve it."
+
+
+def docstring_of(function: object) -> str:
+    inner: Any = getattr(function, "func", function)
+    doc = (not inspect.isroutine(inner) and inner.__call__.__doc__) or inner.__doc__ or ""
+    return " ".join(doc.split())
+
+
+def comparison(condition: Compare) -> str:
+    """Such as "at most 3,000", or '"pending" or "open"'."""
+    values = _any_of(written_out(each, ",") for each in condition.values)
+    return values if condition.how == "is_in" else f"{condition.how.replace('_', ' ')} {values}"
+
+
+def _value_in_words(value: Arg | Field | Total) -> str:
+    return f'"{value.name}"' + (f" of {value.fact}" if isinstance(value, Field) else "")
+
+
+def _scope_of(total: Total) -> str:
+    words = [f"the sum of {_value_in_words(total.of)}" if total.of else "the number of calls"]
+    words += [f"for this {total.per}"] if total.per else []
+    words += ["for this account"] if total.account else []
+    words += [f"this {total.period}".replace("this day", "today")] if total.period else []
+    return ", ".join([*words, "in all conversations" if total.store else "in this conversation"])
 
 
 def how_it_is_set(fact: Fact) -> str:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from statemachine_agent import Agent
 from statemachine_agent.core.machine.program import Program
 
+from ..language.amounts import Arg, Compare, totals_in
 from ..language.conditions import (
     APPROVED,
     DONE,
@@ -22,7 +23,7 @@ from ..language.conditions import (
     Person,
     Phase,
     Require,
-    facts_read_by,
+    facts_in,
     leaves,
 )
 from ..language.holder import phases_of
@@ -221,7 +222,8 @@ def _lost_rules(
             covering = (p for p in above if may_move and not _phases_lacking(condition, p))
             if any(prove_bound(each, rule, identify) for each in covering):
                 continue
-            facts = [f"{f.key} {f.when} {f.where}" for f in facts_read_by(condition)]
+            facts = [f"{f.key} {f.when} {f.where}" for f in facts_in(condition)]
+            facts += [f"{total.account}" for total in totals_in(condition)]
             if not is_old and (
                 name := _changed_function([line, *facts], [*lines_now, *fact_lines(now)])
             ):
@@ -234,7 +236,9 @@ def _lost_rules(
 def _has_a_memory(condition: Condition) -> bool:
     """Whether it depends on what has happened, as any function may through its `Context`."""
     return any(
-        not isinstance(each, Person) and not (isinstance(each, From) and not each.tools)
+        not isinstance(each, Person)
+        and not (isinstance(each, From) and not each.tools)
+        and not (isinstance(each, Compare) and isinstance(each.subject, Arg))
         for each in leaves(condition)
     )
 

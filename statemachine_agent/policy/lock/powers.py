@@ -11,7 +11,8 @@ from statemachine_agent import Agent
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.middleware import Approval, ToolCallLimit
 
-from ..language.conditions import APPROVED, Condition, Fact, Holds, Joined, Not, changed
+from ..language.amounts import Arg, Compare, Field, Total
+from ..language.conditions import APPROVED, Condition, Fact, From, Holds, Joined, Not, Some, changed
 from ..language.holder import RuleHolder, phases_of
 from ..language.phase_machine import move_tool
 from ..language.toolbox import parameters, takes_any
@@ -30,6 +31,7 @@ class Powers:
     tools: dict[str, list[str]] = attrs.Factory(dict)
     """Each tool's parameters."""
     facts: dict[str, Fact] = attrs.Factory(dict)
+    totals: dict[str, Total] = attrs.Factory(dict)
     rules: list[tuple[str, Condition]] = attrs.Factory(list)
     """Each tool with each condition on it."""
     gates: list[tuple[str, str]] = attrs.Factory(list)
@@ -64,10 +66,13 @@ def powers_of(program: Program, identify: Identify) -> Powers:
     for each in program.judging:
         assert isinstance(each, RuleHolder)
         book = each._rulebook(program)
+        for name, total in ((k, _identified(v, identify)) for k, v in book.totals.items()):
+            while not is_same_total(powers.totals.setdefault(name, total), total):
+                name += "_"
         for name, fact in ((k, _identified(v, identify)) for k, v in book.facts.items()):
             while vars(powers.facts.setdefault(name, fact)) != vars(fact):
                 name += "_"  # Two policies have different facts of one name.
-        for rule in book.rules:
+        for rule in (each for each in book.rules if each.enforce):
             conditions = [_identified(condition, identify) for condition in rule.conditions]
             powers.rules += [(tool, condition) for tool in rule.tools for condition in conditions]
     if phases:
@@ -78,7 +83,15 @@ def powers_of(program: Program, identify: Identify) -> Powers:
     return powers
 
 
-def _identified(condition: Condition, identify: Identify) -> Any:
+def is_same_total(one: Total, other: Total) -> bool:
+    def described(total: Total) -> object:
+        fact = vars(total.of.fact) if isinstance(total.of, Field) else None
+        return vars(total) | {"of": (repr(total.of), fact)}
+
+    return described(one) == described(other)
+
+
+def _identified(condition: Condition | Arg | Field | Total | None, identify: Identify) -> Any:
     """The condition as it is read from a file: with a name and a digest for each function."""
     match condition:
         case Joined(parts=parts):
@@ -88,6 +101,17 @@ def _identified(condition: Condition, identify: Identify) -> Any:
         case Holds(function=function, facts=facts):
             read = tuple(_identified(each, identify) for each in facts)
             return changed(condition, function=identify(function), facts=read)
+        case Some(fact=fact) | Field(fact=fact):
+            return changed(condition, fact=_identified(fact, identify))
+        case Compare(subject=subject):
+            return changed(condition, subject=_identified(subject, identify))
+        case Total(of=of, account=account, store=store):
+            account = account and identify(account)  # type: ignore[assignment]
+            return changed(
+                condition, of=_identified(of, identify), account=account, store=bool(store)
+            )
+        case From(key=key) if key:
+            return changed(condition, key=identify(key))
         case Fact():
             functions = {name: getattr(condition, name) for name in ("key", "when", "where")}
             return changed(condition, **{k: identify(v) for k, v in functions.items() if v})

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any, TypeVar
 
+from ..language.amounts import Arg, Compare, Field, Total
 from ..language.conditions import (
     APPROVED,
     USER,
@@ -22,9 +24,11 @@ from ..language.conditions import (
     Joined,
     Not,
     Phase,
+    Some,
     changed,
 )
-from .powers import Powers
+from ..language.values import written_out
+from .powers import Powers, is_same_total
 
 VERSION = 2
 _HEADER = "statemachine-agent lock"
@@ -36,6 +40,7 @@ _TOKEN = re.compile(rf'\s*("(?:[^"\\]|\\.)*"|{_BARE}|[:;,()|&~/])', re.ASCII)
 _WORDS = ("APPROVED", "USER", "From", "in")
 _DEEPEST = 50
 
+T = TypeVar("T")
 Tree = Mapping[tuple[str, ...], Powers]
 
 
@@ -64,7 +69,11 @@ def _lines(powers: Powers) -> Iterator[str]:
 
 
 def fact_lines(powers: Powers) -> list[str]:
-    return sorted(f"fact {_name(name)}: {_fact(each)}" for name, each in powers.facts.items())
+    """The lines of the facts, and then those of the totals."""
+    facts = sorted(f"fact {_name(name)}: {_fact(each)}" for name, each in powers.facts.items())
+    return facts + sorted(
+        f"total {_name(n)}: {_total(t, powers)}" for n, t in powers.totals.items()
+    )
 
 
 def rule_line(tool: str, condition: Condition, powers: Powers) -> str:
@@ -96,6 +105,22 @@ def _fact(fact: Fact) -> str:
     return " ".join(parts)
 
 
+def _total(total: Total, powers: Powers) -> str:
+    parts = [f"counts({_list(total.tools)})"]
+    parts += [f"of({_subject(total.of, powers)})"] if total.of else []
+    parts += [f"stored({_name(total.name)})"] if total.store else []
+    parts += [f"{k}({_name(v)})" for k in ("per", "period", "account") if (v := getattr(total, k))]
+    return " ".join(parts)
+
+
+def _subject(subject: Arg | Field | Total, powers: Powers) -> str:
+    """The name of an argument; or that of a fact, and of its field; or that of a total."""
+    if isinstance(subject, Total):
+        return _name(next(n for n, each in powers.totals.items() if is_same_total(each, subject)))
+    fact = [_condition(subject.fact, powers)] if isinstance(subject, Field) else []
+    return ", ".join([*fact, _name(subject.name)])
+
+
 def _condition(condition: Condition, powers: Powers) -> str:
     match condition:
         case Joined(parts=parts):
@@ -114,10 +139,16 @@ def _condition(condition: Condition, powers: Powers) -> str:
         case From(argument=argument):
             sources = ["USER"] if condition.from_user else []
             sources += map(_name, sorted(condition.tools))
+            sources += [f"key({_name(str(condition.key))})"] if condition.key else []
             return f"From({_name(argument)}, {', '.join(sources)})"
         case Holds(function=function, facts=facts):
             read = ", ".join(sorted(_condition(each, powers) for each in facts))
             return f"{_name(str(function))}({read})"
+        case Some(fact=fact):
+            return f"Some({_condition(fact, powers)})"
+        case Compare(subject=subject, how=how):
+            values = ", ".join(sorted(map(written_out, condition.values)))
+            return f"{type(subject).__name__}({_subject(subject, powers)}) {how}({values})"
         case Confirmed():
             return "Confirmed()"
         case Approved(role=role) if role:
@@ -148,7 +179,7 @@ def parsed(text: str) -> tuple[int, dict[tuple[str, ...], Powers]]:
             else:
                 reader.read_into(powers)
             reader.expect("")
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, IndexError, RecursionError) as error:
             raise ValueError(f"line {number} cannot be read: {error}") from None
     if () not in tree:
         raise ValueError("it describes no agent")
@@ -191,14 +222,19 @@ class _Reader:
             yield self.name()
 
     def names(self) -> list[str]:
+        return self._in_brackets(self.name)
+
+    def _in_brackets(self, read: Callable[[], T]) -> list[T]:
         self.expect("(")
-        names = [] if self._tokens[-1] == ")" else [self.name(), *self.each_after(",")]
+        items = [] if self._tokens[-1] == ")" else [read()]
+        while self.takes(","):
+            items.append(read())
         self.expect(")")
-        return names
+        return items
 
     def read_into(self, powers: Powers) -> None:
         kind, name = self.name(), self.name()
-        if kind in ("limit", "fact", "rule", "gate", "move"):
+        if kind in ("limit", "fact", "total", "rule", "gate", "move"):
             self.expect(":")
         match kind:
             case "limit":
@@ -209,6 +245,8 @@ class _Reader:
                 powers.tools[name] = self.names()
             case "fact":
                 powers.facts[name] = self._fact(name)
+            case "total":
+                powers.totals[name] = self._total(name, powers)
             case "rule":
                 powers.rules.append((name, self._either(powers)))
             case "gate":
@@ -224,11 +262,23 @@ class _Reader:
             case _:
                 raise ValueError(f"no line begins with {kind!r}")
 
-    def _fact(self, name: str) -> Fact:
-        parts: dict[str, Any] = {}
+    def _parts(self) -> dict[str, Any]:
+        parts = {}
         while self._tokens[-1]:
             part = self.name()
             parts[part] = self.names()
+        return parts
+
+    def _total(self, name: str, powers: Powers) -> Total:
+        parts = self._parts()
+        of, stored = parts.pop("of", None), parts.pop("stored", None)
+        single = {k: "".join(parts.pop(k, ())) or None for k in ("per", "period", "account")}
+        total = Total("".join(stored or name), parts.pop("counts", ()), **parts)
+        read: Total = changed(total, of=of and _value(of, powers), store=bool(stored), **single)
+        return read
+
+    def _fact(self, name: str) -> Fact:
+        parts = self._parts()
         single = {k: "".join(parts.pop(k, ())) or None for k in ("per", "key", "when", "where")}
         flags = {flag: parts.pop(flag, None) is not None for flag in ("each", "even_if_failed")}
         fact: Fact = changed(Fact(name, **parts), **single, **flags)
@@ -255,24 +305,59 @@ class _Reader:
         if self.takes("APPROVED"):
             return APPROVED
         if self.takes("From"):
-            self.expect("(")
-            argument, sources = self.name(), list[Any]()
-            while self.takes(","):
+            return self._from()
+        is_negated = self.takes("~")
+        if self.takes("in"):
+            return ~Phase(self.name()) if is_negated else Phase(self.name())
+        # The name of a function has a digest, so it is none of these.
+        match self._tokens[-1] if self._tokens[-2:-1] == ["("] else "Some":
+            case "Some":
+                return ~self._fact_or_some(powers) if is_negated else self._fact_or_some(powers)
+            case _ if is_negated:
+                raise ValueError("~ comes only before a fact or a phase")
+            case "Approved" | "Confirmed":
+                kind: Any = Approved if self.name() == "Approved" else Confirmed
+                return kind(*self.names())  # type: ignore[no-any-return]
+            case "Arg" | "Field" | "Total":
+                return self._comparison(powers)
+        name, facts = self.name(), self._in_brackets(lambda: self._fact_or_some(powers))
+        function: Condition = changed(Holds(str), function=name, facts=tuple(facts))
+        return function
+
+    def _fact_or_some(self, powers: Powers) -> Fact | Some:
+        if (name := self.name()) == "Some" and self._tokens[-1] == "(":
+            return Some(_known(powers.facts, "fact", *self.names()))
+        return _known(powers.facts, "fact", name)
+
+    def _from(self) -> From:
+        self.expect("(")
+        argument, sources, key = self.name(), list[Any](), None
+        while self.takes(","):
+            if self._tokens[-2:] == ["(", "key"] and self.takes("key"):
+                (key,) = self.names()
+            else:
                 sources.append(USER if self.takes("USER") else self.name())
-            self.expect(")")
-            return From(argument, *sources)
-        is_negated, is_phase, name = self.takes("~"), self.takes("in"), self.name()
-        if self._tokens[-1] == "(" and not (is_negated or is_phase):
-            if name in ("Approved", "Confirmed"):  # A function's name has a digest.
-                return (Approved if name == "Approved" else Confirmed)(*self.names())  # type: ignore[arg-type]
-            facts = tuple(_known_fact(each, powers) for each in self.names())
-            function: Condition = changed(Holds(str), function=name, facts=facts)
-            return function
-        plain = Phase(name) if is_phase else _known_fact(name, powers)
-        return ~plain if is_negated else plain
+        self.expect(")")
+        read: From = changed(From(argument, *sources), key=key)
+        return read
+
+    def _comparison(self, powers: Powers) -> Compare:
+        kind, names, how = self.name(), self.names(), self.name()
+        subject = (
+            _known(powers.totals, "total", *names) if kind == "Total" else _value(names, powers)
+        )
+        if how not in ("at_most", "at_least", "is_in"):
+            raise ValueError(f"no comparison is named {how!r}")
+        values = self._in_brackets(lambda: json.loads(self._tokens.pop(), parse_float=Decimal))
+        return Compare(subject, how, *values)  # type: ignore[arg-type]
 
 
-def _known_fact(name: str, powers: Powers) -> Fact:
-    if name not in powers.facts:
-        raise ValueError(f"no line before it has the fact {name!r}")
-    return powers.facts[name]
+def _value(names: list[str], powers: Powers) -> Arg | Field:
+    *fact, name = names
+    return Field(_known(powers.facts, "fact", *fact), name) if fact else Arg(name)
+
+
+def _known(things: Mapping[str, T], kind: str, name: str) -> T:
+    if name not in things:
+        raise ValueError(f"no line before it has the {kind} {name!r}")
+    return things[name]

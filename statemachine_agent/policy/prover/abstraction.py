@@ -20,7 +20,7 @@ from statemachine_agent import Tool, ToolCall
 from statemachine_agent.core.judging import clashes
 from statemachine_agent.core.machine.program import Branch, Program
 
-from ..language.conditions import DONE, Fact, Require, facts_read_by
+from ..language.conditions import DONE, Fact, Require, Some, facts_in, plain_leaves
 from ..language.rulebook import Rulebook
 from ..language.toolbox import parameters
 from .search import MOST_STATES, Space, TooLarge, Variable
@@ -73,7 +73,10 @@ class Abstraction:
         ]
         self.answer = Site((), program, DONE, None)
         held = [(path, fact) for path, book in self.books for fact in book.facts.values()]
+        self._with_some: set[Hashable] = set()
         if rule:
+            asked = (each for each in plain_leaves(*rule.conditions) if isinstance(each, Some))
+            self._with_some = {self.variable_name((), each.fact) for each in asked}
             held, tools = self._bearing_on(rule)
             self.sites = [each for each in self.sites if each.name in tools]
         self._facts = {self.variable_name(*each): each for each in held}
@@ -81,7 +84,7 @@ class Abstraction:
     def _bearing_on(self, rule: Require) -> tuple[list[tuple[AgentPath, Fact]], set[str]]:
         """The facts that decide whether the rule's tools can run, and what changes those facts."""
         top: AgentPath = ()
-        held = dict.fromkeys((top, fact) for fact in facts_read_by(*rule.conditions))
+        held = dict.fromkeys((top, fact) for fact in facts_in(*rule.conditions))
         waiting = {*rule.tools, *(branch.name for site in self.sites for branch in site.path)}
         waiting |= {tool for machine in self.machines.values() for tool in machine.movers}
         tools: set[str] = set()
@@ -89,7 +92,7 @@ class Abstraction:
             tools |= waiting
             for path, book in self.books:
                 rules = (each for name in waiting for each in book.rules_on.get(name, ()))
-                facts = facts_read_by(*(c for each in rules for c in each.conditions))
+                facts = facts_in(*(c for each in rules for c in each.conditions))
                 held |= dict.fromkeys((path, fact) for fact in facts)
         return sorted(held, key=lambda each: (len(each[0]), each[1].name)), tools
 
@@ -110,6 +113,14 @@ class Abstraction:
     def ever(self, holder: AgentPath, fact: Fact) -> Variable:
         """Whether the fact may have held for any key but the watched one."""
         return self.space.variable(("ever", self.variable_name(holder, fact)), 2)
+
+    def some(self, holder: AgentPath, fact: Fact) -> Variable | None:
+        """Whether the fact is false for all keys, is true for one, or may be either.
+
+        There is such a variable only if the rule to prove asks that.
+        """
+        name = self.variable_name(holder, fact)
+        return self.space.variable(("some", name), 3) if name in self._with_some else None
 
     def at_work(self, path: AgentPath) -> Variable:
         """Whether this sub-agent has been called, and has not yet returned."""
@@ -151,9 +162,7 @@ class Abstraction:
         options: dict[Hashable, Sequence[str]] = {}
         read = [*extra]
         for holder, book in self.books_over(site):
-            read += facts_read_by(
-                *(c for r in book.rules_on.get(site.name, ()) for c in r.conditions)
-            )
+            read += facts_in(*(c for r in book.rules_on.get(site.name, ()) for c in r.conditions))
             options |= {("run", holder): (WATCHED, OTHER)} if holder else {}
         changed = [fact for _, fact in self.facts_changed_by(site)]
         for fact in (each for each in (*read, *changed) if each.per):
@@ -193,7 +202,8 @@ class Abstraction:
         """Whether calls to these tools of the top agent never overlap, whatever their keys."""
 
         def touches(book: Rulebook, name: str) -> list[Any]:
-            keyed = {fact.name for fact in book.facts.values() if fact.per}
+            keyed: set[object] = {fact.name for fact in book.facts.values() if fact.per}
+            keyed |= {total for total in book.totals.values() if total.per}
             return [t for t in book.touches(ToolCall("", name), True) if t.thing not in keyed]
 
         return any(clashes(touches(b, one), touches(b, other)) for p, b in self.books if not p)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from fractions import Fraction
 from itertools import product
 from typing import Any, NamedTuple
 
 from statemachine_agent.core.values.story import USER_ROLE
 
+from ..language.amounts import Arg, Compare, Field, Total
 from ..language.conditions import (
     Both,
     Condition,
@@ -19,8 +21,9 @@ from ..language.conditions import (
     Not,
     Person,
     Phase,
+    Some,
     changed,
-    facts_read_by,
+    facts_in,
 )
 from .abstraction import OTHER, UNKNOWN, Abstraction, AgentPath, Choice, Site
 from .approvals import is_always_approved
@@ -86,9 +89,7 @@ class Admission:
                 return self._model.variable_name((), condition)
             case Phase(name=name):
                 return "phase", name
-            case Holds(facts=facts):
-                return self.question(condition, ()), frozenset(map(self._form, facts))
-        return self.question(condition, ())
+        return self.question(condition, ()), frozenset(map(self._form, condition.facts))
 
     def _inside_its_sub_agents(self, site: Site) -> int:
         """The states in which each sub-agent on the way down to this tool is at work."""
@@ -126,6 +127,12 @@ class Admission:
                     if which == UNKNOWN
                     else [Option(self._model.truth(holder, fact).among(wanted))]
                 )
+            case Some(fact=fact) | Not(of=Some(fact=fact)):
+                truth, ever = self._model.truth(holder, fact), self._model.ever(holder, fact)
+                states = [truth.among(True), ever.among(1)]
+                if isinstance(condition, Not):
+                    states = [0 if choice.get(("run", holder)) == OTHER else truth.among(False)]
+                return [Option(s, frozenset([self.question(condition, holder)])) for s in states]
             case (Phase() as phase) | Not(of=Phase() as phase):
                 if choice.get(("run", holder)) == OTHER:
                     return [Option(0)]
@@ -138,19 +145,45 @@ class Admission:
             case Person(role=role):
                 return [Option(0, _given_by(role))]
         own = [Option(0, frozenset([self.question(condition, holder)]))]
-        read = condition.facts if isinstance(condition, Holds) else ()
-        return self._all([own, *(self._options(fact, holder, choice) for fact in read)])
+        return self._all([own, *(self._options(fact, holder, choice) for fact in condition.facts)])
 
     def question(self, condition: Condition, holder: AgentPath) -> Any:
-        """A name for a function, a `From` or a person, which is the same wherever it is asked."""
-        if isinstance(condition, Holds):
-            # `until` affects only whether a fact has a value, so it is left out of the comparison.
-            values = ((f.name, changed(f, until=())) for f in condition.facts)
-            facts = frozenset((name, self._model.variable_name(holder, f)) for name, f in values)
-            return "function", self._model.identify(condition.function), facts
-        if isinstance(condition, From):
-            return "from", condition.argument, frozenset(condition._sources)
-        return ("person", condition.role) if isinstance(condition, Person) else ()
+        """A name for what a condition asks of one call, which is the same wherever it is asked.
+
+        Two questions can bear on each other only if their first two items are equal.
+        """
+        model = self._model
+        match condition:
+            case Holds(function=function, facts=facts):
+                values = frozenset((each.name, self._value_name(each, holder)) for each in facts)
+                return "function", model.identify(function), values
+            case From(argument=argument, key=key):
+                return "from", (argument, model.identify(key)), frozenset(condition._sources)
+            case Compare(subject=subject, how=how, values=values):
+                return "compare", self._subject_name(subject, holder), how, frozenset(values)
+            case Some(fact=fact) | Not(of=Some(fact=fact)):
+                return "some", model.variable_name(holder, fact), isinstance(condition, Some)
+            case Person(role=role):
+                return "person", role
+        return ()
+
+    def _value_name(self, fact: Fact | Some, holder: AgentPath) -> Hashable:
+        if isinstance(fact, Some):
+            return "some", self._model.variable_name(holder, fact.fact)
+        # `until` affects only whether a fact has a value, so it is left out of the comparison.
+        return self._model.variable_name(holder, changed(fact, until=()))
+
+    def _subject_name(self, subject: Arg | Field | Total, holder: AgentPath) -> Hashable:
+        if isinstance(subject, Arg):
+            return subject.name
+        if isinstance(subject, Field):
+            return self._value_name(subject.fact, holder), subject.name
+        of: Hashable = subject.of and subject.of.name
+        if isinstance(subject.of, Field):
+            of = of, self._model.variable_name(holder, subject.of.fact)
+        # A stored total is found by its name. Any other is the same whatever it is called.
+        stored = subject.name, subject.period, self._model.identify(subject.account)
+        return holder, frozenset(subject.tools), of, subject.per, stored if subject.store else None
 
     def _all(self, needs: Iterable[list[Option]]) -> list[Option]:
         """The ways to meet every need, each of which is a list of alternatives."""
@@ -178,12 +211,22 @@ class Admission:
             case Either(parts=parts):
                 fails = {each: [*map(Option, self.failing(each, choice, true))] for each in parts}
                 # Two parts about a list may each fail for another item, and only one is watched.
-                of_lists = [p for p in parts if any(fact.each for fact in facts_read_by(p))]
+                of_lists = [p for p in parts if any(fact.each for fact in facts_in(p))]
                 needs = [fails[each] for each in parts if each not in of_lists]
                 needs += (
                     [[option for each in of_lists for option in fails[each]]] if of_lists else []
                 )
                 return [option.state for option in self._all(needs)]
+            case Some() | Not(of=Some()) if self.question(condition, ()) in true:
+                return []
+            case Some(fact=fact):
+                some = self._model.some((), fact)
+                assert some
+                return [some.among(0, 2) | self._model.truth((), fact).among(0, 2)]
+            case Not(of=Some(fact=fact)):
+                some = self._model.some((), fact)
+                assert some
+                return [some.among(1, 2)]
             case Fact() | Phase() | Not():
                 holding = self._options(condition, (), choice)
                 return (
@@ -194,8 +237,7 @@ class Admission:
         asked = self.question(condition, ())
         if not any(_implies(each, asked) for each in true):
             return [0]
-        read = condition.facts if isinstance(condition, Holds) else ()
-        return [state for fact in read for state in self.failing(fact, choice, true)]
+        return [state for fact in condition.facts for state in self.failing(fact, choice, true)]
 
 
 def _given_by(role: str) -> frozenset[Any]:
@@ -205,6 +247,15 @@ def _given_by(role: str) -> frozenset[Any]:
 
 
 def _implies(known: Any, asked: Any) -> bool:
-    """Whether a yes to one question is a yes to the other, as for a `From` with more sources."""
-    is_wider = known[:2] == asked[:2] and known[0] == "from" and known[2] <= asked[2]
-    return bool(is_wider or known == asked)
+    """Whether a yes to one question is a yes to the other, as for a higher bound."""
+    if known[:2] != asked[:2] or known[0] not in ("from", "compare"):
+        return bool(known == asked)
+    if known[0] == "from":
+        return bool(known[2] <= asked[2])
+    (how, values), (asked_how, asked_values) = known[2:], asked[2:]
+    if asked_how == "is_in":
+        return bool(how == "is_in" and values <= asked_values)
+    if how not in (asked_how, "is_in") or not all(isinstance(each, Fraction) for each in values):
+        return False
+    (bound,) = asked_values
+    return bool(max(values) <= bound if asked_how == "at_most" else min(values) >= bound)

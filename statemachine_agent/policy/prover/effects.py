@@ -130,6 +130,9 @@ class _Effects:
         for holder, fact in self._model.facts_changed_by(site):
             change = partial(_truth_after, fact, site.name, "unknown", UNKNOWN, UNKNOWN, None, True)
             effects += _effect_on(self._model.truth(holder, fact), [change])
+            effects += (
+                _effect_on(some, [change]) if (some := self._model.some(holder, fact)) else []
+            )
         return Action([0], effects, 0, Happening(site, "lost", {}, is_a_call=False))
 
     def _effects(
@@ -154,6 +157,13 @@ class _Effects:
         effects = _effect_on(
             self._model.truth(holder, fact), [partial(change, ended, was_set, *v) for v in verdicts]
         )
+        if some := self._model.some(holder, fact):
+            # A list may be empty, and so set the fact for no key.
+            has_key = was_set != UNKNOWN and not fact.each
+            changes = [
+                partial(_some_after, partial(change, UNKNOWN), has_key, *v) for v in verdicts
+            ]
+            effects += _effect_on(some, list(changes))
         # A list may have the watched key and others too.
         sets_another = was_set == OTHER or (was_set == WATCHED and fact.each)
         if sets_another and any(change(OTHER, WATCHED, *each, False) for each in verdicts):
@@ -206,6 +216,15 @@ def _truth_after(
         new = after_setting(fact, truth, status if is_certain else "unknown", passes)
         truth = new if was_set == WATCHED else either(truth, new)
     return truth
+
+
+def _some_after(
+    change: Callable[..., Truth], has_key: bool, passes: Truth, applies: Truth, was: Truth
+) -> Truth:
+    """Whether a fact holds for some key after a call, which may or may not be about that key."""
+    if has_key and all(change(WATCHED, passes, applies, each) for each in _TRUTHS):
+        return True
+    return change(UNKNOWN, passes, applies, was)
 
 
 def _effect_on(variable: Variable, changes: list[Callable[[Truth], Truth]]) -> list[_Effect]:

@@ -10,7 +10,7 @@ import attrs
 from statemachine_agent import Agent, Log
 from statemachine_agent.core.machine.program import Program
 
-from ..language.conditions import Condition, Require, facts_read_by, leaves
+from ..language.conditions import Condition, Require, facts_in, leaves, plain_leaves
 from ..language.holder import rulebook_for
 from ..language.wording import label
 from .abstraction import OTHER, Abstraction, Site
@@ -37,6 +37,7 @@ class Proof:
     """
     story: str
     """The outcome in words."""
+    _steps: tuple[str, ...] = attrs.field(default=(), kw_only=True, eq=False)
 
     def __bool__(self) -> bool:
         return self.is_proved
@@ -85,18 +86,19 @@ def prove_bound(
     clauses = [*in_words(events), f"{last}, and this may not hold: {label(condition)}"]
     story = " ".join(f"({number}) {each}." for number, each in enumerate(clauses, 1))
     calls = [*(each.site.name for each, _ in events if each.is_a_call), site.name]
-    return Proof(False, calls, f"A run may break {rule!r}: {story}")
+    return Proof(False, calls, f"A run may break {rule!r}: {story}", steps=tuple(clauses))
 
 
 def _breaches(model: Abstraction, rule: Require) -> Iterator[tuple[int, tuple[Site, Condition]]]:
     """Each partial state in which a call is admitted though a condition of the rule fails."""
     admission = Admission(model)
-    asked = {admission.question(each, ())[:2] for each in leaves(*rule.conditions)}
+    every = (*leaves(*rule.conditions), *plain_leaves(*rule.conditions))
+    asked = {admission.question(each, ())[:2] for each in every}
     for site in (*model.sites, model.answer):
         if site.name not in rule.tools:
             continue
         in_question = [each for each in rule.conditions if not admission.is_required(each, site)]
-        for choice in model.choices(site, facts_read_by(*in_question)) if in_question else ():
+        for choice in model.choices(site, facts_in(*in_question)) if in_question else ():
             if OTHER in choice.values():
                 continue  # The call that breaks the rule is the one whose keys are watched.
             for admitted in admission.guards(site, choice, lambda question: question[:2] in asked):

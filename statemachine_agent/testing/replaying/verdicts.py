@@ -67,7 +67,7 @@ def _was_told(end: CallEvent, finding: Finding) -> bool:
     """Whether the saved refusal gave this reason. Of a cut one, only its rule can be compared."""
     told = end.result.content if end.result else ""
     if CUT_NOTE.search(told):
-        return repr(finding.rule) == end.judged.refused_by
+        return str(finding.rule) == end.judged.refused_by
     return finding.reason in told
 
 

@@ -1,0 +1,120 @@
+"""Conditions as sentences for a reviewer. Unlike a diagram's labels, they spell each fact out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from ..language.amounts import Arg, Compare, Field, Total, totals_in
+from ..language.conditions import (
+    Condition,
+    Confirmed,
+    Fact,
+    From,
+    Holds,
+    Not,
+    Person,
+    Phase,
+    Some,
+    facts_in,
+    given_name,
+    leaves,
+)
+from ..language.wording import comparison, docstring_of
+
+_PERIODS = {"hour": "each hour", "day": "each day", "month": "each month"}
+
+
+def sentence(condition: Condition) -> str:
+    """What must be so for a condition that is not made of others to hold."""
+    match condition:
+        case Fact():
+            return f"{_has_happened(condition, _for_its_key(condition, 'this'))}."
+        case Some(fact=fact):
+            return f"{_has_happened(fact, f' for at least one {fact.per}')}."
+        case Not(of=Fact() as fact):
+            return _has_not_happened(fact, _for_its_key(fact, "this"))
+        case Not(of=Some(fact=fact)):
+            return _has_not_happened(fact, f" for any {fact.per}")
+        case Phase(name=name):
+            return f"The work is in the phase {name}."
+        case Not(of=phase):
+            return f"The work is not in the phase {phase.name}."
+        case Compare(subject=Total() as total):
+            return f"With this call, {_total_in_words(total)} is {comparison(condition)}."
+        case Compare(subject=Arg() | Field() as value):
+            return f"The {_name_and_origin(value)} is {comparison(condition)}."
+        case From(argument=argument):
+            sources = ["the user has written it"] if condition.from_user else []
+            sources += [f"{_one_of(condition.tools)} has returned it"] if condition.tools else []
+            return f"The {argument} is not made up: {', or '.join(sources)}."
+        case Holds(function=function):
+            return docstring_of(function) or f"The check {condition} passes. It has no description."
+        case Confirmed():
+            return "The user has said yes to this very call."
+    assert isinstance(condition, Person)
+    who = f"A person with the role {condition.role}" if condition.role else "A member of staff"
+    return f"{who} has approved this very call."
+
+
+def functions_behind(*conditions: Condition) -> list[str]:
+    """The names of the user's functions that decide whether these conditions hold."""
+
+    def every() -> Iterator[object]:
+        for each in leaves(*conditions):
+            yield each.function if isinstance(each, Holds) else None
+            yield each.key if isinstance(each, From) else None
+            if isinstance(each, Confirmed):
+                yield from (each.ask is not None and each.ask.function, each.is_yes)
+        for fact in facts_in(*conditions):
+            yield from (fact.when, fact.where, fact.key)
+        yield from (total.account for total in totals_in(*conditions))
+
+    names = map(given_name, filter(None, every()))
+    return list(dict.fromkeys(name.replace("<lambda>", "an unnamed one") for name in names))
+
+
+def _for_its_key(fact: Fact, which: str) -> str:
+    return f" for {'each' if fact.each else which} {fact.per}" if fact.per else ""
+
+
+def _has_happened(fact: Fact, key: str) -> str:
+    did = "has been called" if fact.even_if_failed else "has succeeded"
+    since = f", and {_one_of(fact.until)} has not been called for it since" if fact.until else ""
+    since = since if fact.per else since.replace(" for it", "")
+    return f"{_one_of(fact.after)} {did}{key}{_checks(fact)}{since}"
+
+
+def _has_not_happened(fact: Fact, key: str) -> str:
+    did = "has not been called" if fact.even_if_failed else "has not succeeded"
+    undone = f", or else {_one_of(fact.until)} has succeeded since" if fact.until else ""
+    return f"{_one_of(fact.after)} {did}{key}{_checks(fact)}{undone}."
+
+
+def _checks(fact: Fact) -> str:
+    checks = [docstring_of(each) or given_name(each) for each in (fact.where, fact.when) if each]
+    return "".join(f" (only counting it if: {each.rstrip('.')})" for each in checks)
+
+
+def _name_and_origin(value: Arg | Field) -> str:
+    if isinstance(value, Arg):
+        return f"call's {value.name}"
+    fact = value.fact
+    return f"{value.name} that {_one_of(fact.after)} last gave{_for_its_key(fact, 'this')}"
+
+
+def _total_in_words(total: Total) -> str:
+    tools = " and ".join(total.tools)
+    words = f"the number of calls to {tools}"
+    if isinstance(total.of, Field):
+        words = f"the sum over all calls to {tools} of the {total.of.name} of their {total.of.fact}"
+    elif total.of:
+        words = f"the sum of {total.of.name} over all calls to {tools}"
+    words += f" for this {total.per}" if total.per else ""
+    words += " for this account" if total.account else ""
+    words += ", in all conversations" if total.store else ", in this conversation"
+    return words + (f", counted afresh {_PERIODS[total.period]} (UTC)," if total.period else ",")
+
+
+def _one_of(tools: Iterable[str]) -> str:
+    *others, last = tools
+    return f"{', '.join(others)} or {last}" if others else last
