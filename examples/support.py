@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from statemachine_agent import Agent, Model, Run, ToolError
+from statemachine_agent import Agent, Model, Run
 from statemachine_agent.middleware import MaxTurns
 from statemachine_agent.policy import (
     APPROVED,
@@ -30,9 +30,7 @@ ORDERS = {"A1": Order("u1", 40), "A2": Order("u1", 900), "B7": Order("u2", 25)}
 
 def find_user(email: str) -> str:
     """Find a customer's id."""
-    if email not in USERS:
-        raise ToolError("No customer has that address.")
-    return USERS[email]
+    return USERS[email.casefold()]
 
 
 def get_order(order_id: str) -> Order:
@@ -81,12 +79,9 @@ agent = support(ScriptedModel(SCRIPT))
 
 
 def main() -> Run:
-    # No rule says this. It follows from `order`, which needs the same call for the same key.
-    seen = Fact("seen", after=get_order, per="order_id")
-    print(prove(agent, Require(refund, seen)))
+    print(prove(agent, Require(refund, APPROVED | euros.at_most(500))))  # It follows from "large".
     print(prove(agent, Require(refund, APPROVED)))
-    run = agent.run(GOAL)
-    for each in run.calls():
+    for each in (run := agent.run(GOAL)).calls():
         print(f"{each.call.name}: {each.result and each.result.content}")
     return run
 

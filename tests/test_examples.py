@@ -87,7 +87,9 @@ def test_the_support_agent_refunds_only_a_verified_customers_own_order(capsys):
         ("B7", "not_run"),
         ("A1", "ok"),
     ]
-    assert capsys.readouterr().out.startswith("Proved: Require(refund, seen)\nA run may break")
+    assert capsys.readouterr().out.startswith(
+        'Proved: Require(refund, APPROVED | Field(order, "euros").at_most(500))\nA run may break'
+    )
 
 
 def test_the_coder_cannot_answer_before_the_tests_pass(capsys):

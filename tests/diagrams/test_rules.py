@@ -9,9 +9,11 @@ from statemachine_agent import Run
 from statemachine_agent.core.machine.outlining import outline_of
 from statemachine_agent.diagrams import export
 from statemachine_agent.diagrams.cards import panels
+from statemachine_agent.policy import Require
 from statemachine_agent.testing import ScriptedModel, call
 
 from ..cast import agent
+from ..policy.shop import Shop, exposed
 from .samples import PIECES, awkward_policy_and_run
 
 
@@ -29,9 +31,9 @@ def test_a_fact_has_arrows_from_what_sets_and_ends_it_and_to_what_needs_it():
         ("get_order", "sets", "order, per order_id"),
         ("order, per order_id", "needs", "refund"),
         ("refund", "ends", "order, per order_id"),
-        ("refund", "sets", "refunded, per order_id"),
-        ("refunded, per order_id", "forbids", "refund"),
     }
+    [rules] = panels(outline_of(Shop().agent([Require("send", ~exposed)]).program))
+    assert links(rules) == {("fetch", "sets", "exposed"), ("exposed", "forbids", "send")}
 
 
 def test_a_saved_run_shows_its_moves_and_refusals_without_its_agent():

@@ -10,8 +10,16 @@ from statemachine_agent.policy import audit, prove
 from statemachine_agent.testing import call, raise_rule_errors, replay
 
 from ..trees import saying
-from .airline import BAGS, BOOK, CANCEL, CLAIMS, CODE, FLIGHTS, PEOPLE, RULES, VOUCHER, airline, tau_bench
+from .airline import (
+    BAGS,
+    BOOK,
+    CANCEL,
+    CLAIMS,
     CODE,
+    FLIGHTS,
+    PEOPLE,
+    RULES,
+    VOUCHER,
     airline,
     tau_bench,
 )

@@ -14,7 +14,16 @@ from statemachine_agent.core.printable import one_line, printable
 from statemachine_agent.middleware import ToolCallLimit
 from statemachine_agent.phrases import counted
 
-from ..language.conditions import DONE, Condition, Confirmed, Either, Joined, Require, leaves
+from ..language.conditions import (
+    DONE,
+    EVERY_TOOL,
+    Condition,
+    Confirmed,
+    Either,
+    Joined,
+    Require,
+    leaves,
+)
 from ..language.holder import phases_of, rulebook_for, rulebooks_of
 from ..prover.proof import Proof
 from .sentences import functions_behind, sentence
@@ -57,7 +66,7 @@ def controls_page(
         "Tools and rules at a glance": _table(tools, numbers, counts),
         "Tools with no rule": _free_tools(free),
         "What must hold before each tool runs": "".join(
-            _tool(each, numbers, counts) for each in tools if each.rules or each.other_checks
+            _tool(each, numbers, counts) for each in _with_common_rules_apart(tools)
         ),
         "What this page does not show": _list(map(_text, _CAVEATS)),
     }
@@ -112,6 +121,23 @@ def _governed_tools(program: Program) -> Iterator[_Governed]:
             yield _Governed(within + _ANSWER, "", rules, [])
 
 
+def _with_common_rules_apart(tools: list[_Governed]) -> Iterator[_Governed]:
+    """The rules on every tool come once, at the start, so that a tool's own rules stand out."""
+    called = [each for each in tools if not each.title.endswith(_ANSWER)]
+    common = [r for r in (called[0].rules if called else ()) if EVERY_TOOL in r.written.tools]
+    common = [rule for rule in common if all(rule in each.rules for each in called)]
+    yield from [_Governed("Every tool", "", common, [])] if common else ()
+    for each in tools:
+        own = [rule for rule in each.rules if rule not in common or each not in called]
+        note = (
+            "The rules on every tool apply too." if own else "Only the rules on every tool apply."
+        )
+        if each.rules or each.other_checks:
+            about = one_line(each.description, 240)
+            about += f" ({note})" if common and each in called else ""
+            yield each._replace(description=about, rules=own)
+
+
 def _other_checks(program: Program, tool: Tool[..., object]) -> Iterator[str]:
     if phases := phases_of(program):
         offering = [name for name in phases.phases if phases.offers(name, tool.name)]
@@ -143,7 +169,7 @@ def _heading(rule: Require, number: int) -> str:
 
 def _tool(tool: _Governed, numbers: dict[Require, int], counts: RuleCounts | None) -> str:
     parts = [f"<h3 id='{_anchor(tool)}'>{_text(tool.title)}</h3>"]
-    parts += [f"<p class=about>{_text(one_line(tool.description, 300))}</p>"]
+    parts += [f"<p class=about>{_text(tool.description)}</p>"]
     for rule in tool.rules:
         why = f"<p class=why>{_text(rule.why)}</p>" if rule.why else ""
         why += "" if rule.enforce else "<p>A call that breaks this rule is counted, and runs.</p>"

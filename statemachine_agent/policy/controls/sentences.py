@@ -99,7 +99,9 @@ def _name_and_origin(value: Arg | Field) -> str:
     if isinstance(value, Arg):
         return f"call's {value.name}"
     fact = value.fact
-    return f"{value.name} that {_one_of(fact.after)} last gave{_for_its_key(fact, 'this')}"
+    if len(fact.after) > 1:
+        return f"{value.name} of the {fact}{_for_its_key(fact, 'this')}, as a tool last gave it,"
+    return f"{value.name} that {fact.after[0]} last gave{_for_its_key(fact, 'this')}"
 
 
 def _total_in_words(total: Total) -> str:
