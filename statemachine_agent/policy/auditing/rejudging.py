@@ -90,8 +90,11 @@ class Rejudging:
             )
             for below in chain.from_iterable(judged):
                 if (number := by_result.get(id(below.end.result))) is not None:
-                    merged = self._with_finding(every[number], below.finding)
-                    every[number] = merged._replace(has_met_own_rules=below.has_met_own_rules)
+                    # As in a live run, the sub-agent's own rules come first.
+                    own = every[number]._replace(
+                        finding=below.finding, has_met_own_rules=below.has_met_own_rules
+                    )
+                    every[number] = self._with_finding(own, every[number].finding)
                 elif below.end.call.name == DONE:
                     every.append(below._replace(position=position))
         return sorted(every, key=lambda each: each.position)

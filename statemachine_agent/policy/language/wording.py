@@ -38,7 +38,7 @@ def label(condition: Condition) -> str:
         case Not(of=Some(fact=fact)):
             return f"{fact} for no {fact.per}"
         case Compare(subject=Total() as total):
-            return f"{total} ({_scope_of(total)}) stays {comparison(condition)}"
+            return f"{total} ({_scope_of(total)}) is {comparison(condition)}"
         case Compare(subject=subject):
             return f"{_value_in_words(subject)} is {comparison(condition)}"
         case Phase(name=name):
