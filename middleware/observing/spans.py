@@ -37,6 +37,10 @@ class Spans:
         self._api, self._tracer, self._content, self.run_id = trace, tracer, content, run.id
         attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
         attributes["statemachine_agent.run.id"] = run.id
+        self._conversation = (
+            {"gen_ai.conversation.id": run.conversation} if run.conversation else {}
+        )
+        attributes |= self._conversation
         self.root = tracer.start_span(f"invoke_agent {name}", attributes=attributes)
         self._models: list[tuple[str, Any]] = []
         self._calls: dict[str, Any] = {}
@@ -89,7 +93,7 @@ class Spans:
 
     def _start(self, operation: str, subject: str, attributes: dict[str, Any], kind: Any) -> Any:
         parent = self._api.set_span_in_context(self.root)
-        attributes["gen_ai.operation.name"] = operation
+        attributes |= {"gen_ai.operation.name": operation, **self._conversation}
         return self._tracer.start_span(f"{operation} {subject}", parent, kind, attributes)
 
     def _start_model(self, event: ModelCallStarted) -> Any:
@@ -119,6 +123,8 @@ class Spans:
                 "tool_call" if reply.tool_calls and reply.stop == "end" else _FINISH[reply.stop]
             )
             span.set_attribute("gen_ai.response.finish_reasons", [finish])
+            of_response = {"id": reply.response_id, "model": reply.response_model}
+            span.set_attributes({f"gen_ai.response.{k}": v for k, v in of_response.items() if v})
             said = _message(Message("assistant", reply.text, reply.tool_calls))
             self._set_content(span, "gen_ai.output.messages", [said | {"finish_reason": finish}])
         else:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
-from statemachine_agent.core.values.model import Billing, Reply, Request
+from statemachine_agent.core.values.model import Billing, CacheLifetime, Reply, Request
 
 from .clients import Clients
 from .connection import Connection
+from .forcing import check_model
 from .options import VendorOptions
 from .reader import Reader
 
@@ -22,7 +23,7 @@ class Adapter:
     this server understands. `settings` are the SDK's options for each request.
     """
 
-    _shows_reasoning = False  # The pickles of earlier releases lack it.
+    _shows_reasoning = _marks_prompt = False  # The pickles of earlier releases lack these.
 
     def __init__(
         self,
@@ -32,7 +33,7 @@ class Adapter:
         show_reasoning: bool,
         clients: Clients,
         options: VendorOptions,
-        cache: Literal["", "5m", "1h"] = "",
+        cache: CacheLifetime = "",
         **settings: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -54,6 +55,8 @@ class Adapter:
     async def _complete(
         self, path: str, body: dict[str, Any], reader: Reader, request: Request
     ) -> Reply:
+        check_model(request, self.name)
+        reader.caches_long = self.billing.caches_long
         if self._may_leak_markup:
             reader.expect_markup(request)
         # A middleware that turns off the stream of text, as to redact it, turns this off too.

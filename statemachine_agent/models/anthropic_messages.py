@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from statemachine_agent.core.values.model import Reply, Request
 
 from .adapter import Adapter
 from .anthropic_reply import AnthropicReply
 from .anthropic_request import Transcript, container_of, refuse_new_oversized_image, tools_of
+from .breakpoints import lifetime_on_claude, mark_for_claude
 from .clients import anthropic_clients
+from .forcing import refuse_forced_call
 from .options import VendorOptions
 
 # The fields of a request that are sent to the route that counts tokens.
@@ -32,7 +34,7 @@ class AnthropicModel(Adapter):
             and `api_key`. You close it, and use it on one event loop only.
         options: More fields for the body of each request, such as `temperature`. It also takes
             `extra_headers`, `extra_query`, `betas` and the vendor's own `tools`.
-        cache: Whether to use prompt caching.
+        cache: Whether to use prompt caching, within a run and across runs.
         show_reasoning: Whether observers get the reasoning that the server sends, as
             `ReasoningDelta` events. Turn it on with `thinking` in `options`.
 
@@ -65,8 +67,7 @@ class AnthropicModel(Adapter):
         # Clients for cloud platforms get `cache_control` on the last content block instead of at
         # the top of the body, because every platform accepts that older form.
         self._caches_by_block = not isinstance(clients.first, clients.sdk.AsyncAnthropic)
-        is_long = isinstance(self._cache, Mapping) and self._cache.get("ttl") == "1h"
-        lifetime: Literal["", "5m", "1h"] = "1h" if is_long else "5m" if self._cache else ""
+        lifetime = lifetime_on_claude(self._cache)
         super().__init__("anthropic", name, stream, show_reasoning, clients, given, lifetime)
 
     async def complete(self, request: Request) -> Reply:
@@ -90,16 +91,12 @@ class AnthropicModel(Adapter):
             given = body.get("container")
             body["container"] = {"id": container, **given} if given else container
         if self._cache:
-            last = body["messages"][-1]["content"]
             if not self._caches_by_block:
                 body["cache_control"] = self._cache
-            elif body["messages"][-1]["role"] == "user":
-                last[-1] = last[-1] | {"cache_control": self._cache}
+            mark_for_claude(body, self._cache, len(request.tools))
         if self.stream:
             body["stream"] = True
-        reader = AnthropicReply(
-            self._vendor, request.max_tokens, transcript.fingerprint, self.billing.cache == "1h"
-        )
+        reader = AnthropicReply(self._vendor, request.max_tokens, transcript.fingerprint, self.name)
         return await self._complete("/v1/messages", body, reader, request)
 
     async def count_tokens(self, request: Request) -> int | None:
@@ -120,13 +117,14 @@ class AnthropicModel(Adapter):
     def _body(self, request: Request) -> tuple[dict[str, Any], Transcript]:
         """Return the body that sending and counting share, and the transcript in it."""
         refuse_new_oversized_image(request)
-        body = self._options.around({"tools": tools_of(request)}, request, {"type": "none"})
+        body = self._options.around({"tools": tools_of(request)}, request, self._tool_choice)
         if request.system.strip():
             body["system"] = request.system
         preamble = body.get("system"), body.get("tools")
         transcript = Transcript.of(preamble, request, self._vendor)
         thinking = body.get("thinking") or {}
         if thinking.get("type") == "enabled":
+            refuse_forced_call(request, "a model with a thinking budget")
             # The API wants a thinking budget below `max_tokens`, and does not let thinking be
             # turned on in the middle of a tool loop.
             if request.max_tokens <= _LEAST_THINKING or not transcript.can_think():
@@ -136,3 +134,12 @@ class AnthropicModel(Adapter):
                 lowered = max(_LEAST_THINKING, request.max_tokens * 3 // 4)
                 body["thinking"] = thinking | {"budget_tokens": lowered}
         return body | {"model": self.name, "messages": transcript.messages}, transcript
+
+    def _tool_choice(self, choice: str) -> dict[str, Any]:
+        if choice == "none":
+            return {"type": "none"}
+        given = self._options.fields.get("tool_choice") or {}
+        kept = {key: given[key] for key in given.keys() & {"disable_parallel_tool_use"}}
+        return kept | (
+            {"type": "any"} if choice == "required" else {"type": "tool", "name": choice}
+        )

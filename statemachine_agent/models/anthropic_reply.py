@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.message import ToolCall
 from statemachine_agent.core.values.model import Reply, Stop, Usage
@@ -26,14 +28,14 @@ class AnthropicReply(Reader):
     """Reads one response of the Messages API.
 
     `prefix` returns the request's fingerprint, which is kept with any thinking in the reply (see
-    `Transcript`). `cap` is the request's `max_tokens`.
+    `Transcript`). `cap` is the request's `max_tokens`, and `asked` is the name of its model.
     """
 
     format = "Messages"
 
-    def __init__(self, vendor: str, cap: int, prefix: Callable[[], str], caches_long: bool) -> None:
+    def __init__(self, vendor: str, cap: int, prefix: Callable[[], str], asked: str) -> None:
         super().__init__(vendor, cap)
-        self._prefix, self._caches_long = prefix, caches_long
+        self._prefix, self._asked = prefix, asked
         self._blocks: dict[int, Block] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._reason: str | None = None
@@ -44,6 +46,7 @@ class AnthropicReply(Reader):
         self._output_counted = False
 
     def whole(self, body: dict[str, Any]) -> None:
+        self.identify(body)
         self._blocks = dict(enumerate(body["content"]))
         self.reasoning += [e["thinking"] for e in body["content"] if e.get("thinking")]
         self._end(body, body.get("usage"))
@@ -53,6 +56,7 @@ class AnthropicReply(Reader):
             case "content_block_delta":
                 return self._add_delta(event["index"], event["delta"])
             case "message_start":
+                self.identify(event["message"])
                 self.add_counts(event["message"].get("usage"))
                 self._container = event["message"].get("container")
                 self._blocks = dict(enumerate(event["message"].get("content") or ()))
@@ -145,27 +149,34 @@ class AnthropicReply(Reader):
         """Return the usage that the server reported.
 
         This API's `input_tokens` leaves out cached tokens, so they are added. Its totals leave out
-        compaction, so the `iterations` are summed instead where there are any.
+        compaction, so the `iterations` are summed instead where there are any. An iteration
+        may be another model's, as an advisor's or a fallback's is.
         """
         iterations = self.counts.get("iterations")
         parts = iterations if iterations and isinstance(iterations, list) else [self.counts]
+        by_model: dict[str, Usage] = {}
+        for part in parts:
+            name = str(part.get("model") or "") if isinstance(part, dict) else ""
+            name = "" if name == self._asked else name
+            by_model[name] = by_model.get(name, Usage()) + self._usage_in(part)
+        return attrs.evolve(
+            sum(by_model.values(), Usage()),
+            reasoning_tokens=count(self.counts, "output_tokens_details", "thinking_tokens"),
+            by_model=by_model if any(by_model) else None,
+        )
 
-        def total(name: str) -> int:
-            return sum(count(part, name) for part in parts)
-
-        read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
-        long = sum(count(part, "cache_creation", "ephemeral_1h_input_tokens") for part in parts)
-        if self._caches_long and not any(
-            part.get("cache_creation") for part in parts if isinstance(part, dict)
-        ):
+    def _usage_in(self, counts: Any) -> Usage:
+        read = count(counts, "cache_read_input_tokens")
+        written = count(counts, "cache_creation_input_tokens")
+        long = count(counts, "cache_creation", "ephemeral_1h_input_tokens")
+        if self.caches_long and written and not counts.get("cache_creation"):
             long = written  # The server does not split its writes by their lifetime.
         return Usage(
-            total("input_tokens") + read + written,
-            total("output_tokens"),
+            count(counts, "input_tokens") + read + written,
+            count(counts, "output_tokens"),
             cached_tokens=read,
             cache_write_tokens=written,
             long_cache_write_tokens=long,
-            reasoning_tokens=count(self.counts, "output_tokens_details", "thinking_tokens"),
         )
 
 

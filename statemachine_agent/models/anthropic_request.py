@@ -20,6 +20,7 @@ from .kept import converted
 from .layout import Block, fill
 from .portable import EMPTY, own, portable
 from .schemas import parameters_of
+from .strict import OF_ANTHROPIC, strict_parameters
 
 THINKING = ("thinking", "redacted_thinking")
 _LONGEST_SIDE = 8000
@@ -27,14 +28,12 @@ _vendor_of = attrgetter("vendor")
 
 
 def tools_of(request: Request) -> list[Block]:
-    return [
-        {
-            "name": t.name,
-            "description": t.description,
-            "input_schema": parameters_of(t),
-        }
-        for t in request.tools
-    ]
+    tools: list[Block] = []
+    for each in request.tools:
+        schema = strict_parameters(each, OF_ANTHROPIC) if each.strict else parameters_of(each)
+        tool = {"name": each.name, "description": each.description, "input_schema": schema}
+        tools.append(tool | {"strict": True} if each.strict else tool)
+    return tools
 
 
 def container_of(request: Request, vendor: str) -> str | None:

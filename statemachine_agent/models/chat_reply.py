@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import Any
+
+import attrs
 
 from statemachine_agent.core.values.arguments import decode_arguments
 from statemachine_agent.core.values.message import ToolCall
@@ -32,8 +35,12 @@ class ChatReply(Reader):
 
     format = "Chat Completions"
 
-    def __init__(self, vendor: str, cap: int) -> None:
+    def __init__(self, vendor: str, cap: int, reports_cost: bool) -> None:
         super().__init__(vendor, cap)
+        self._reports_cost = reports_cost
+        """Whether the server is OpenRouter, whose `usage.cost` is known to be in dollars."""
+        self._thinking: list[dict[str, Any]] = []
+        """Mistral's thinking chunks."""
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._calls: list[dict[str, Any]] = []
@@ -44,10 +51,13 @@ class ChatReply(Reader):
         """The `system_fingerprint`, by which some servers can be told."""
 
     def whole(self, body: dict[str, Any]) -> None:
+        self.identify(body)
         self.fingerprint = body.get("system_fingerprint")
         self._add_choice(body["choices"][0], "message")
 
     def event(self, event: dict[str, Any]) -> str:
+        if not self.response_id:
+            self.identify(event)
         self.fingerprint = self.fingerprint or event.get("system_fingerprint")
         if "x_groq" in event:
             self.add_counts((event["x_groq"] or {}).get("usage"))
@@ -68,12 +78,15 @@ class ChatReply(Reader):
 
     def _add_choice(self, choice: dict[str, Any], part: str) -> str:
         delta = choice.get(part) or {}
-        content = delta.get("content") or ""
+        content, thought = delta.get("content") or "", _reasoning(delta)
         if not isinstance(content, str):
+            chunks = [each for each in content if each.get("type") == "thinking"]
+            self._thinking += chunks
+            thought = thought or _text_of_thinking(chunks)
             content = "".join(each["text"] for each in content if each.get("type") == "text")
         self._text.append(content)
         self._refusal.append(str(delta.get("refusal") or ""))
-        self.reasoning += [thought] if (thought := _reasoning(delta)) else []
+        self.reasoning += [thought] if thought else []
         self.written.add(content + self._refusal[-1] + thought)
         legacy = delta.get("function_call")
         for piece in delta.get("tool_calls") or ([{"function": legacy}] if legacy else ()):
@@ -147,11 +160,33 @@ class ChatReply(Reader):
         fields = _joined(self._fields)
         if details := fields.get("reasoning_details"):
             fields["reasoning_details"] = list(map(_joined, details))
+        if self._thinking:
+            whole = {k: v for chunk in self._thinking for k, v in chunk.items() if v is not None}
+            text = {"type": "text", "text": _text_of_thinking(self._thinking)}
+            fields["thinking_chunk"] = whole | {"thinking": [text]}
         vendor = {self.vendor: fields} if fields else None
         return Reply("".join(self._text), calls, None, stop, vendor=vendor, refusal=refusal)
 
     def reported(self) -> Usage:
-        return openai_usage(self.counts, "prompt_tokens", "completion_tokens")
+        usage = openai_usage(self.counts, "prompt_tokens", "completion_tokens", self.caches_long)
+        return attrs.evolve(usage, dollars=_cost(self.counts)) if self._reports_cost else usage
+
+
+def _cost(counts: dict[str, Any]) -> float | None:
+    """With the user's own key, `cost` is only OpenRouter's fee, and the provider bills the rest."""
+    parts = [counts.get("cost")]
+    if counts.get("is_byok"):
+        parts.append((counts.get("cost_details") or {}).get("upstream_inference_cost"))
+    amounts = [each for each in parts if isinstance(each, int | float) and 0 <= each < math.inf]
+    return sum(amounts) if amounts == parts else None
+
+
+def _text_of_thinking(chunks: list[dict[str, Any]]) -> str:
+    thoughts = (chunk.get("thinking") or "" for chunk in chunks)
+    return "".join(
+        each if isinstance(each, str) else "".join(part.get("text", "") for part in each)
+        for each in thoughts
+    )
 
 
 def _has_ended(choice: dict[str, Any]) -> object:

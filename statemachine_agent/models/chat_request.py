@@ -18,6 +18,7 @@ from .kept import converted
 from .portable import EMPTY, own, portable
 from .schemas import parameters_of
 from .servers import Server
+from .strict import OF_OPENAI, strict_parameters
 
 
 class Items:
@@ -53,8 +54,14 @@ def chat_body(request: Request, vendor: str, server: Server) -> dict[str, Any]:
 
 def function(tool: ToolSchema) -> dict[str, Any]:
     """Describe a tool in the form that both of OpenAI's APIs take."""
-    parameters = parameters_of(tool)
-    return {"name": tool.name, "description": tool.description, "parameters": parameters}
+    parameters = strict_parameters(tool, OF_OPENAI) if tool.strict else parameters_of(tool)
+    described = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return described | {"strict": True} if tool.strict else described
+
+
+def chat_tool_choice(choice: str) -> object:
+    is_name = choice not in ("none", "required")
+    return {"type": "function", "function": {"name": choice}} if is_name else choice
 
 
 def result_text(message: Message) -> str:
@@ -98,6 +105,8 @@ def _user(text: str, images: Sequence[Image]) -> dict[str, Any]:
 def _assistant(message: Message, vendor: str, server: Server) -> dict[str, Any]:
     text = message.content if message.content.strip() else None
     fields = server.foreign_reply | own(message, vendor)
+    if thought := fields.pop("thinking_chunk", None):  # Mistral's goes first in the content.
+        fields["content"] = [thought, *([{"type": "text", "text": text}] if text else [])]
     if not message.tool_calls:
         return {"role": "assistant", "content": text or EMPTY} | fields
     calls = [_call(call, vendor) for call in message.tool_calls]

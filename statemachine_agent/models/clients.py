@@ -46,8 +46,9 @@ class Clients:
         self._by_loop = PerProcess[dict[asyncio.AbstractEventLoop, tuple[Any, object]]](dict)
         base, kind = self.first.base_url, type(self.first).__name__
         self.url = f"{base.scheme}://{base.netloc.decode()}{base.path}"
-        self.reads_bodies = kind not in ("AsyncOpenAI", "AsyncAnthropic")
-        """Whether the client needs a body as a dict, as a cloud's does to route it."""
+        has_middleware = bool(getattr(self.first, "middleware", None))
+        self.reads_bodies = has_middleware or kind not in ("AsyncOpenAI", "AsyncAnthropic")
+        """Whether the client needs a body as a dict: a cloud's to route it, or its middleware."""
         self.provider = next((name for word, name in _CLOUDS.items() if word in kind), "")
 
     async def get(self) -> Any:
@@ -109,8 +110,16 @@ async def _close_at_the_end(client: Any) -> AsyncGenerator[None, None]:
 def _new_client(sdk: ModuleType, kind: str, key: str, **settings: Any) -> Any:
     # The HTTP client that the SDK makes by itself has a finaliser that closes it on whichever loop
     # is running. That prints a traceback once the loop that it was used on has been closed.
-    http = sdk.DefaultAsyncHttpxClient()
+    http = sdk.DefaultAsyncHttpxClient(event_hooks={"response": [_cut_long_error]})
     return getattr(sdk, kind)(api_key=key or "none", max_retries=0, http_client=http, **settings)
+
+
+async def _cut_long_error(response: Any) -> None:
+    """The SDKs read all of an error's body, however long it is."""
+    if response.is_error:
+        from .cut_stream import CutStream  # It needs httpx2, which comes with the SDKs.
+
+        response.stream = CutStream(response.stream)
 
 
 def openai_clients(client: Any, base_url: str | None, api_key: str | KeyIn | None) -> Clients:

@@ -11,7 +11,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -23,13 +23,16 @@ from . import failures
 from .clients import Clients
 from .encoding import encoded
 from .reader import Reader
-from .server_events import ServerEvents
+from .server_events import ServerEvents, looks_like_events
 
 _LONGEST_ERROR = 500
 LARGEST_RESPONSE = 64_000_000
 """In bytes. A stream may be larger by `_BYTES_A_TOKEN` for each token of the cap."""
 _BYTES_A_TOKEN = 1000
 """Room for the JSON that each piece of a stream comes in."""
+_ENOUGH_TO_TELL = 9
+"""The bytes of a byte order mark and of the longest field name in a stream of events."""
+_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _SECRETS = ("api_key", "auth_token", "access_token", "aws_secret_key", "_azure_ad_token")
 _SECRET_NAME = re.compile("key|token|auth|secret|cookie", re.IGNORECASE)
 
@@ -58,31 +61,37 @@ class Connection:
                 await on_reasoning(text)
 
         async def read(response: Any) -> Reply:
-            if not _is_stream(response):
-                reader.add_whole(await _whole_body(response, reader))
+            chunks = await self._chunks(response)
+            try:
+                start = b"" if _is_stream(response) else await _start_of(chunks)
+                if _is_stream(response) or looks_like_events(start):
+                    return await read_stream(start, chunks)
+                reader.add_whole(await _whole_body(start, chunks, reader))
                 await show_reasoning()
                 return reader.finish()
-            chunks, events = await self._chunks(response), ServerEvents()
-            room = LARGEST_RESPONSE + _BYTES_A_TOKEN * reader.cap
-            try:
-                async for chunk in chunks:
-                    if (room := room - len(chunk)) < 0:
-                        raise _too_large(reader)
-                    for kind, data in events.add(chunk):
-                        text = reader.add_event(kind, data)
-                        if reader.reasoning:
-                            await show_reasoning()
-                        if text and on_text:
-                            await on_text(text)
-                        if reader.ended:
-                            return reader.finish()
-                        if reader.must_be_cut:
-                            return reader.cut_off()
             finally:
                 if not reader.ended:
                     await response.aclose()
                 await _drain(chunks)
-            return reader.finish()
+
+        async def read_stream(chunk: bytes | None, chunks: AsyncIterator[bytes]) -> Reply:
+            events, room = ServerEvents(), LARGEST_RESPONSE + _BYTES_A_TOKEN * reader.cap
+            while True:
+                for kind, data in events.finish() if chunk is None else events.add(chunk):
+                    text = reader.add_event(kind, data)
+                    if reader.reasoning:
+                        await show_reasoning()
+                    if text and on_text:
+                        await on_text(text)
+                    if reader.ended:
+                        return reader.finish()
+                    if reader.must_be_cut:
+                        return reader.cut_off()
+                if chunk is None:
+                    return reader.finish()
+                chunk = await _next_chunk(chunks)
+                if (room := room - len(chunk or b"")) < 0:
+                    raise _too_large(reader)
 
         if meter := current_meter.get():
             meter.source = reader
@@ -138,13 +147,14 @@ class Connection:
 
         sdk, client = self._clients.sdk, await self._clients.get()
         any_sdk_error, options = sdk.APIError.__base__, dict(self._settings)
+        if body is None:
+            send = client.get
+        elif self._clients.reads_bodies:
+            send = partial(client.post, body=json.loads(encoded(body)))
+        else:
+            send = partial(client.post, content=encoded(body))
+        response = None
         try:
-            if body is None:
-                send = client.get
-            elif self._clients.reads_bodies:
-                send = partial(client.post, body=json.loads(encoded(body)))
-            else:
-                send = partial(client.post, content=encoded(body))
             response = await send(path, cast_to=httpx2.Response, options=options, stream=True)
             try:
                 return await read(response)
@@ -153,31 +163,39 @@ class Connection:
         except ModelError as error:
             failure = error
         except sdk.APIStatusError as error:
-            failure = failures.from_status(error.status_code, error.response.headers, error.body)
+            response = error.response
+            failure = failures.from_status(error.status_code, response.headers, error.body)
             if error.status_code == 404:
                 failure.message += (
                     f" (at {error.request.url.path} on {self.server}; check the model's name, the "
                     "base URL, and that the server has this API)"
                 )
-        except (sdk.APIConnectionError, httpx2.HTTPError) as error:
-            cause = str(error.__cause__ or error) or type(error).__name__
+        except (sdk.APIConnectionError, httpx2.HTTPError, _Broken) as error:
+            cause = str(error.__cause__ or error) or type(error.__cause__ or error).__name__
             failure = ModelError(f"the connection to {self.server} failed: {cause}", True)
-        except any_sdk_error as error:
+        except (any_sdk_error, ImportError) as error:
             failure = ModelError(f"the client could not send the request: {error}")
+        except Exception as error:
+            if response is not None:
+                raise
+            # A client's token provider may raise anything, and often succeeds the next time.
+            cause = f"{type(error).__name__}: {error}"
+            failure = ModelError(f"the client could not send the request: {cause}", True)
         # A new error is raised outside the `except` blocks, so that it is not chained to the SDK's
         # exception, which holds the request and so the API key.
         message = without_secrets(failure.message, _secrets(client, self._settings))
         raise ModelError(
-            " ".join(message.split())[:_LONGEST_ERROR],
+            " ".join(message.split())[:_LONGEST_ERROR] + _request_id(response),
             failure.retryable,
             retry_after=failure.retry_after,
             usage=failure.usage,
             overflow=failure.overflow,
+            is_bad_reply=failure.is_bad_reply,
         )
 
     async def _chunks(self, response: Any) -> AsyncIterator[bytes]:
-        """The bytes of a stream of server-sent events. Bedrock's frames are made into such."""
-        if "amazon" in response.headers["content-type"]:
+        """The bytes of a response. Bedrock's frames are made into server-sent events."""
+        if "amazon.eventstream" in response.headers.get("content-type", ""):
             client = await self._clients.get()
             frames = self._clients.sdk.AsyncStream(cast_to=object, response=response, client=client)
             return (b"data: %s\n\n" % json.dumps(each).encode() async for each in frames)
@@ -186,14 +204,43 @@ class Connection:
         return chunks
 
 
-async def _whole_body(response: Any, reader: Reader) -> bytes:
-    body = bytearray()
-    async with aclosing(response.aiter_bytes()) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > LARGEST_RESPONSE:
-                raise _too_large(reader)
+class _Broken(Exception):
+    """A response could not be read on. Its cause depends on the client's HTTP library."""
+
+
+async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
+    try:
+        return await anext(chunks, None)
+    except Exception as error:
+        if hasattr(error, "status_code"):  # The SDK has read an error in one of Bedrock's frames.
+            raise
+        raise _Broken from error
+
+
+async def _start_of(chunks: AsyncIterator[bytes]) -> bytes:
+    """Enough of a body to tell its kind."""
+    start = b""
+    while (
+        len(start.lstrip()) < _ENOUGH_TO_TELL and (chunk := await _next_chunk(chunks)) is not None
+    ):
+        start = start.lstrip() + chunk
+    return start
+
+
+async def _whole_body(start: bytes, chunks: AsyncIterator[bytes], reader: Reader) -> bytes:
+    body = bytearray(start)
+    while (chunk := await _next_chunk(chunks)) is not None:
+        body += chunk
+        if len(body) > LARGEST_RESPONSE:
+            raise _too_large(reader)
     return bytes(body)
+
+
+def _request_id(response: Any) -> str:
+    """The id that a vendor's support asks for, in words that can end a message."""
+    headers = {} if response is None else response.headers
+    found = next(filter(None, map(headers.get, _REQUEST_IDS)), None)
+    return f" (request id {found[:100]})" if found else ""
 
 
 def _too_large(reader: Reader) -> ModelError:

@@ -12,9 +12,17 @@ from statemachine_agent.core.values.model import ModelError, Reply, Request
 
 from . import ollama
 from .adapter import Adapter
+from .breakpoints import (
+    is_gpt_with_breakpoints,
+    lifetime_on_claude,
+    lifetime_on_gpt,
+    mark_for_claude,
+    mark_gpt_prompt,
+)
 from .chat_reply import ChatReply
-from .chat_request import chat_body
+from .chat_request import chat_body, chat_tool_choice
 from .clients import KeyIn, openai_clients
+from .forcing import refuse_forced_call, refuse_strict_tools
 from .options import VendorOptions
 from .servers import OLD_CAP, SERVERS, Server, server_at
 
@@ -41,6 +49,8 @@ class OpenAIChatModel(Adapter):
             the cap.
         show_reasoning: Whether observers get the reasoning that the server sends, as
             `ReasoningDelta` events. OpenAI's own server sends none through this API.
+        cache: Whether to mark what is to be cached, for the models that need that: Claude through
+            OpenRouter, and GPT 5.6 and later.
 
     Raises:
         ImportError: The SDK is not installed.
@@ -64,16 +74,24 @@ class OpenAIChatModel(Adapter):
         cap_field: Literal["max_completion_tokens", "max_tokens"] | None = None,
         server: str | None = None,
         show_reasoning: bool = False,
+        cache: bool = True,
     ) -> None:
         if server is not None and server not in SERVERS:
             raise ValueError(f"no server is named {server!r}; {choices(server, SERVERS)}")
         named = SERVERS[server] if server else None
         url, key = _address(named, base_url, api_key) if client is None else (base_url, api_key)
         clients, given = openai_clients(client, url, key), VendorOptions(options)
-        super().__init__(
-            "chat", name, stream, show_reasoning, clients, given, security={"bearer_auth": True}
-        )
         known = named if named and named.url else server_at(clients.url)
+        if known == SERVERS["openrouter"] and "claude" in str(name):
+            self._marks_prompt = cache
+            lifetime = lifetime_on_claude(given.fields.get("cache_control", cache))
+        else:
+            lifetime = lifetime_on_gpt(name, given.fields)
+            self._marks_prompt = cache and bool(lifetime) and is_gpt_with_breakpoints(name)
+        security = {"bearer_auth": True}
+        super().__init__(
+            "chat", name, stream, show_reasoning, clients, given, lifetime, security=security
+        )
         self._server, self._cap_field = known or named or Server(), cap_field
         self.provider = known.provider if known else self.provider
 
@@ -101,7 +119,13 @@ class OpenAIChatModel(Adapter):
 
     async def _send(self, request: Request) -> Reply:
         server = self._server
-        body = self._options.around(chat_body(request, self._vendor, server), request, "none")
+        if server == SERVERS["ollama"]:  # It ignores both fields.
+            refuse_forced_call(request, "a model on Ollama")
+            refuse_strict_tools(request, "Ollama")
+        body = chat_body(request, self._vendor, server)
+        body = self._options.around(body, request, chat_tool_choice)
+        if self._marks_prompt:
+            self._mark(body, request)
         body["model"] = self.name
         body |= dict.fromkeys(
             [self._cap_field] if self._cap_field else server.cap_fields, request.max_tokens
@@ -109,13 +133,22 @@ class OpenAIChatModel(Adapter):
         if self.stream:
             usage = {"stream_options": {"include_usage": True}} if server.asks_for_usage else {}
             body = {**usage, **body, "stream": True}
-        reader = ChatReply(self._vendor, request.max_tokens)
+        reader = ChatReply(self._vendor, request.max_tokens, server == SERVERS["openrouter"])
         reply = await self._complete("/chat/completions", body, reader, request)
         if reader.fingerprint == ollama.FINGERPRINT:
             self._server = SERVERS["ollama"]
         if self._server == SERVERS["ollama"] and reply.usage:
             await ollama.check_nothing_was_dropped(self._connection, request, body, reply.usage)
         return reply
+
+    def _mark(self, body: dict[str, Any], request: Request) -> None:
+        control = body.get("cache_control") or {"type": "ephemeral"}
+        if self._server != SERVERS["openrouter"]:
+            mark_gpt_prompt(body)
+        elif "claude" in self.name:
+            mark_for_claude(body, control, len(request.tools))
+        else:  # OpenRouter turns Anthropic's mark into OpenAI's.
+            mark_gpt_prompt(body, {"cache_control": control})
 
 
 def _address(

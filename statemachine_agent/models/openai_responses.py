@@ -9,10 +9,11 @@ from statemachine_agent.core.limits.ledger import SHORTEST_REPLY
 from statemachine_agent.core.values.model import Reply, Request
 
 from .adapter import Adapter
+from .breakpoints import is_gpt_with_breakpoints, lifetime_on_gpt, mark_gpt_prompt
 from .clients import openai_clients
 from .options import VendorOptions
 from .responses_reply import ResponsesReply
-from .responses_request import responses_body
+from .responses_request import responses_body, responses_tool_choice
 
 # The fields of a request that are sent to the route that counts tokens.
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
@@ -35,6 +36,8 @@ class OpenAIResponsesModel(Adapter):
             `extra_headers`, `extra_query` and the vendor's own `tools`.
         show_reasoning: Whether observers get the reasoning that the server sends, as
             `ReasoningDelta` events. Ask for it with `reasoning.summary` in `options`.
+        cache: Whether to mark the system prompt for the cache of GPT 5.6 and later, so that runs
+            share it. OpenAI caches within a run in any case.
 
     Raises:
         ImportError: The SDK is not installed.
@@ -56,8 +59,11 @@ class OpenAIResponsesModel(Adapter):
         client: Any = None,
         options: Mapping[str, Any] | None = None,
         show_reasoning: bool = False,
+        cache: bool = True,
     ) -> None:
         clients, given = openai_clients(client, base_url, api_key), VendorOptions(options)
+        lifetime = lifetime_on_gpt(name, given.fields)
+        self._marks_prompt = cache and bool(lifetime) and is_gpt_with_breakpoints(name)
         super().__init__(
             "responses",
             name,
@@ -65,6 +71,7 @@ class OpenAIResponsesModel(Adapter):
             show_reasoning,
             clients,
             given,
+            lifetime,
             security={"bearer_auth": True},
         )
 
@@ -103,5 +110,9 @@ class OpenAIResponsesModel(Adapter):
         return await self._connection.count("/responses/input_tokens", body)
 
     def _body(self, request: Request) -> dict[str, Any]:
-        body = self._options.around(responses_body(request, self._vendor), request, "none")
+        body = self._options.around(
+            responses_body(request, self._vendor), request, responses_tool_choice
+        )
+        if self._marks_prompt:
+            mark_gpt_prompt(body)
         return {"store": False, **body, "model": self.name}

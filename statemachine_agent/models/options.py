@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from statemachine_agent.core.values.model import Request
+
+from .forcing import check_tool_choice
 
 # Options may not set these fields: each would override what the agent has set, or spend tokens that
 # no budget has reserved. The values say where the setting belongs instead.
@@ -37,15 +39,19 @@ class VendorOptions:
         # A vendor that has no capacity in a tier serves the request in the standard one.
         return (str(asked), "default") if asked else ("",)
 
-    def around(self, body: dict[str, Any], request: Request, no_tools: object) -> dict[str, Any]:
+    def around(
+        self, body: dict[str, Any], request: Request, worded: Callable[[str], object]
+    ) -> dict[str, Any]:
         """Return `body` with the options added. The vendor's own tools come after the agent's.
 
-        `no_tools` is this API's value of `tool_choice` that forbids tool calls.
+        `worded` turns the request's `tool_choice` into this API's value for it.
         """
         body = {**self.fields, **body, "tools": [*body["tools"], *self.fields.get("tools", ())]}
+        if request.tool_choice != "required" or not body["tools"]:
+            check_tool_choice(request)
         if not body["tools"]:
             for name in ("tools", "tool_choice", "parallel_tool_calls"):
                 body.pop(name, None)
-        elif request.tool_choice == "none":
-            body["tool_choice"] = no_tools
+        elif request.tool_choice != "auto":
+            body["tool_choice"] = worded(request.tool_choice)
         return body

@@ -9,19 +9,21 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
+import attrs
+
 from statemachine_agent.core.settings import check_amount
 from statemachine_agent.core.values.model import Billing, Model, Usage, billing_of, name_of
 from statemachine_agent.extras import import_extra
 
 _SHORT_WRITE, _LONG_WRITE = 1.25, 2
-"""What Anthropic charges for a write to its cache, as a multiple of the input rate."""
+"""What Anthropic and OpenAI charge for a write to a cache, as a multiple of the input rate."""
 
 
 class Prices:
     """A function from a model and its usage to dollars, for a `Bound` on dollars.
 
-    The user's own rates come first. Any other model is looked up offline in genai-prices, at its
-    provider, its service tier and its cache's lifetime.
+    What the server says that it billed comes first, and then the user's own rates. Any other model
+    is looked up offline in genai-prices, by its provider, service tier and cache's lifetime.
     """
 
     def __init__(self, who: str, rates: Mapping[str, Sequence[float]] | None) -> None:
@@ -37,29 +39,71 @@ class Prices:
     def __call__(self, model: Model, usage: Usage) -> float:
         """Raises `ValueError` for a model whose price is not known."""
         name, billing = name_of(model), billing_of(model)
+        if usage.dollars is not None:
+            return usage.dollars
+        if not usage.by_model:
+            return self._price(name, billing, usage)
+        return sum(
+            self._price_of_part(other or name, name, billing, attrs.evolve(part, tier=usage.tier))
+            for other, part in usage.by_model.items()
+        )
+
+    def _price_of_part(self, name: str, asked: str, billing: Billing, usage: Usage) -> float:
+        """The call has been made by now, so a model with no price must not lose the reply."""
+        try:
+            return self._price(name, billing, usage)
+        except (ValueError, ImportError) as error:
+            warnings.warn(f"{error}; its tokens are charged as those of {asked!r}", stacklevel=1)
+            return self._price(asked, billing, usage)
+
+    def _price(self, name: str, billing: Billing, usage: Usage) -> float:
         read = min(usage.cached_tokens, usage.input_tokens)
         written = min(usage.cache_write_tokens, usage.input_tokens - read)
         long = min(usage.long_cache_write_tokens, written)
+        # A vendor that reports a write charges for it. A reservation only supposes one.
+        is_reported = billing.url and usage.estimated_tokens < usage.total_tokens
+        pays_for_writes = billing.cache or is_reported
+        least = (_SHORT_WRITE, _LONG_WRITE) if pays_for_writes else (1, 1)
         if rates := self._rates.get(name):
             fresh = usage.input_tokens - read - written
             counts = fresh, usage.output_tokens, read, written - long, long
-            return sum(n * rate for n, rate in zip(counts, _all(rates, billing), strict=True)) / 1e6
+            return sum(n * rate for n, rate in zip(counts, _all(rates, least), strict=True)) / 1e6
 
+        price = functools.partial(self._listed, name, billing, usage.tier, usage.input_tokens)
+        listed = price(usage.output_tokens, read, written, long)
+        if not (written and pays_for_writes):
+            return listed
+        # The list has no rate for some writes, such as those for 12 hours, and takes a lower one.
+        surcharge = (written - long) * (least[0] - 1) + long * (least[1] - 1)
+        input_rate = price(0, 0, 0, 0) / usage.input_tokens
+        return max(listed, price(usage.output_tokens, read, 0, 0) + surcharge * input_rate)
+
+    def _listed(
+        self,
+        name: str,
+        billing: Billing,
+        tier: str,
+        input_tokens: int,
+        output_tokens: int,
+        read: int,
+        written: int,
+        long: int,
+    ) -> float:
         known = import_extra("genai_prices", "cost")
         counted = known.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
             cache_read_tokens=read,
             cache_write_tokens=written,
             cache_write_1h_tokens=long or None,
         )
         # OpenAI calls it a service tier, and Anthropic a speed.
-        tier = dict.fromkeys(("service_tier", "speed"), usage.tier or billing.tiers[0])
+        context = dict.fromkeys(("service_tier", "speed"), tier or billing.tiers[0])
         host = _host(known, billing)
         # None is the maker that the name suggests. Bedrock's names suggest none.
         for provider in (host, None) if host else (None, "aws"):
             with suppress(LookupError):
-                price = known.calc_price(counted, name, provider_id=provider, price_context=tier)
+                price = known.calc_price(counted, name, provider_id=provider, price_context=context)
                 if host and not provider:
                     warnings.warn(
                         f"{self._who}: no price is known for the model {name!r} at {host}, so its "
@@ -94,14 +138,12 @@ def _named(name: str) -> Any:
     return SimpleNamespace(name=name)
 
 
-def _all(rates: Sequence[float], billing: Billing) -> tuple[float, ...]:
+def _all(rates: Sequence[float], writes: tuple[float, float]) -> tuple[float, ...]:
     """The rates of input, output, cache reads, short cache writes and long cache writes."""
     if len(rates) == 4:
         return (*rates, rates[3])
     given, output = rates
-    if billing.cache:
-        return given, output, given, _SHORT_WRITE * given, _LONG_WRITE * given
-    return given, output, given, given, given
+    return given, output, given, writes[0] * given, writes[1] * given
 
 
 def _host(known: Any, billing: Billing) -> str | None:

@@ -39,6 +39,9 @@ class Reader:
         """The pieces of reasoning that have arrived, and that have not been shown."""
         self.tier = ""
         """The service tier that the server has reported."""
+        self.caches_long = False
+        """Whether the request asked for the longer lifetime of the cache."""
+        self.response_id = self.response_model = ""
         self.counts: dict[str, Any] = {}
         self.complete = False
         """Whether the reply is whole. Its usage may still follow."""
@@ -86,6 +89,10 @@ class Reader:
         """Take in the stream's end marker."""
         self.ended = True
 
+    def identify(self, response: dict[str, Any]) -> None:
+        self.response_id = str(response.get("id") or "")
+        self.response_model = str(response.get("model") or "")
+
     def add_whole(self, data: bytes) -> None:
         self._add(self.whole, data, failed=False)
         self.complete = True
@@ -93,7 +100,7 @@ class Reader:
     def add_event(self, kind: bytes, data: bytes) -> str:
         """Take in one raw event of a stream, and return any new text in it."""
         self.is_streamed = True
-        if (data := data.strip()) == b"[DONE]":
+        if (data := data.strip()).startswith(b"[DONE]"):
             self.end()
         elif data and kind != b"ping":
             text = self._add(self.event, data, failed=kind == b"error")
@@ -116,6 +123,8 @@ class Reader:
             return "" + (take(fields) or "")
         except _MALFORMED:
             start = data[:2000].decode(errors="replace")
+            if failed:
+                raise failures.from_body(start) from None
             raise ModelError(f"the response is not in the {self.format} format: {start}") from None
 
     def add_counts(self, counts: dict[str, Any] | None) -> None:
@@ -171,7 +180,8 @@ class Reader:
             raise ModelError(
                 f"the response is not in the {self.format} format: {error!r}"
             ) from None
-        return self._unmarked(reply.replace(usage=self.billed()))
+        names = {"response_id": self.response_id, "response_model": self.response_model}
+        return self._unmarked(reply.replace(usage=self.billed(), **names))
 
     def _unmarked(self, reply: Reply) -> Reply:
         if self.prose is None:
@@ -186,17 +196,23 @@ def count(counts: Any, *path: str) -> int:
     return int(counts) if isinstance(counts, int | float) and 0 < counts < 1e15 else 0
 
 
-def openai_usage(counts: dict[str, Any], given: str, written: str) -> Usage:
+def openai_usage(counts: dict[str, Any], given: str, written: str, caches_long: bool) -> Usage:
     """Read either OpenAI API's usage. `given` and `written` name its input and output counts."""
     total, output = count(counts, "total_tokens"), count(counts, written)
     prompt = count(counts, given) or max(0, total - output)
+    writes = count(counts, f"{given}_details", "cache_write_tokens")
+    split = [
+        count(counts, f"{given}_details", "cache_write_tokens_details", f"ttl_{each}_tokens")
+        for each in ("30m", "12h")
+    ]
     return Usage(
         prompt,
         # Some servers count thinking only in the total.
         max(output, total - prompt),
         cached_tokens=count(counts, f"{given}_details", "cached_tokens")
         or count(counts, "prompt_cache_hit_tokens"),
-        cache_write_tokens=count(counts, f"{given}_details", "cache_write_tokens"),
+        cache_write_tokens=writes,
+        long_cache_write_tokens=writes if caches_long and not any(split) else split[1],
         reasoning_tokens=count(counts, f"{written}_details", "reasoning_tokens"),
     )
 

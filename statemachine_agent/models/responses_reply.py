@@ -45,6 +45,7 @@ class ResponsesReply(Reader):
         return ""
 
     def whole(self, body: dict[str, Any]) -> None:
+        self.identify(body)
         self.add_counts(body.get("usage"))
         self.tier = str(body.get("service_tier") or self.tier)
         status = body.get("status") or "completed"
@@ -89,7 +90,7 @@ class ResponsesReply(Reader):
         return self._unmarked(Reply("".join(self._text), (), self.billed(), "length"))
 
     def reported(self) -> Usage:
-        return openai_usage(self.counts, "input_tokens", "output_tokens")
+        return openai_usage(self.counts, "input_tokens", "output_tokens", self.caches_long)
 
 
 def _text(item: Block, kind: str = "output_text", field: str = "text") -> str:

@@ -19,10 +19,16 @@ from .portable import EMPTY, own
 def responses_body(request: Request, vendor: str) -> dict[str, Any]:
     new = partial(Items, vendor, partial(_input, vendor=vendor))
     items = converted(request.messages, vendor, new).items
-    # Strict mode refuses optional parameters, and calls are validated here in any case.
-    tools = [{"type": "function", **function(each), "strict": False} for each in request.tools]
+    # In this API a tool is strict unless it says otherwise.
+    tools = [
+        {"type": "function", **function(each), "strict": each.strict} for each in request.tools
+    ]
     system = {"instructions": request.system} if request.system else {}
     return {**system, "input": items, "tools": tools}
+
+
+def responses_tool_choice(choice: str) -> object:
+    return choice if choice in ("none", "required") else {"type": "function", "name": choice}
 
 
 def _input(messages: list[Message], vendor: str) -> Iterator[Block]:

@@ -43,7 +43,7 @@ def portable_schema(schema: Schema) -> Schema:
     return flat
 
 
-def _each_part(schema: Schema, change: Callable[[Any], Any]) -> Schema:
+def each_part(schema: Schema, change: Callable[[Any], Any]) -> Schema:
     """The schema with `change` applied to each schema directly within it."""
     changed = dict(schema)
     for name, value in schema.items():
@@ -70,7 +70,7 @@ class _Inliner:
                 beside = {name: value for name, value in schema.items() if name != "$ref"}
                 return self.inlined(target | beside, (*within, reference))
             self.has_kept_any = True
-        return _each_part(schema, lambda part: self.inlined(part, within))
+        return each_part(schema, lambda part: self.inlined(part, within))
 
     def _target(self, reference: str) -> Schema | None:
         found: Any = self._root if reference.startswith("#/") else None
@@ -125,7 +125,7 @@ def _any_of(schemas: list[Any]) -> Any:
 def _with_items(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
-    schema, kind = _each_part(schema, _with_items), schema.get("type")
+    schema, kind = each_part(schema, _with_items), schema.get("type")
     is_array = kind == "array" or (isinstance(kind, list) and "array" in kind)
     if is_array and not (isinstance(items := schema.get("items"), dict) and items):
         members = items if isinstance(items, list) else schema.get("prefixItems")

@@ -21,6 +21,7 @@ from statemachine_agent.core.values.model import (
     name_of,
 )
 
+from .forcing import refuse_forced_call, refuse_strict_tools
 from .given import as_model
 
 _KEY = "text_protocol"
@@ -72,8 +73,10 @@ class TextProtocolModel:
                 cut off before one.
 
         Raises:
-            ModelError: The wrapped model failed.
+            ModelError: The wrapped model failed, or the request forces a call or has a strict tool.
         """
+        refuse_forced_call(request, "a model without tool calling")
+        refuse_strict_tools(request, "a model without tool calling")
         reply: Reply = await call(self.model.complete, _as_text(request))
         if not request.tools or reply.stop in ("refusal", "continue") or not reply.text.strip():
             return reply

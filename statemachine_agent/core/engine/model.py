@@ -118,7 +118,10 @@ async def _send(step: Step, request: Request, reservation: Reservation, began: f
     except Overdue:
         waited = step.now - began
         raise ModelError(f"the model call timed out after {waited:.3g} s", True) from None
-    except ModelError:
+    except ModelError as error:
+        if error.is_bad_reply:
+            feedback = f"Your reply was rejected, so nothing ran. Try again. {error.message}"
+            return Reply(usage=error.usage, stop="continue", feedback=feedback)
         reservation.is_sent = False  # If it reports no usage and nothing arrived, it is free.
         raise
     finally:

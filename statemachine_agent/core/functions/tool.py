@@ -61,6 +61,8 @@ class ToolOptions(TypedDict, total=False):
     """It steers the loop, as `done` does. It runs last, and limits on calls leave it alone."""
     failed: Callable[[str], object] | None
     """A quick, sync function of a result's text, which is true if that result is an error."""
+    strict: bool
+    """Ask the vendor to hold the arguments to the schema as the model writes them."""
 
 
 class Tool(Generic[P, R]):
@@ -125,7 +127,9 @@ class Tool(Generic[P, R]):
             problem = getattr(error, "message", error)
             raise ValueError(f"tool {self.name!r}: its schema is not valid: {problem}") from None
         description = options.get("description", signature.description)
-        self.schema = ToolSchema(self.name, description, parameters)
+        self.schema = ToolSchema(
+            self.name, description, parameters, strict=options.get("strict", False)
+        )
         """What the model is told about it."""
         self._is_async = inspect.iscoroutinefunction(function)
         self._was_quick = False
@@ -323,6 +327,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
             reply. `repeatable`, if it is safe to run a call twice. `isolated`, to run each call in
             a new process that a deadline can kill. `control`, if it steers the loop as `done` does.
             `failed`, a function that is true for the text of a result which is really an error.
+            `strict`, to ask the vendor to hold the arguments to the schema.
 
     Returns:
         The `Tool`; or, without a function, a decorator that makes one.

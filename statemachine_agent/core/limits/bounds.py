@@ -78,8 +78,8 @@ class Bound:
             return input_tokens + output_tokens
         # The call may be billed at any of its tiers, with all of its input cached or none.
         billing = billing_of(model)
-        plain = Usage(input_tokens, output_tokens)
-        long = input_tokens if billing.cache == "1h" else 0
+        plain = Usage(input_tokens, output_tokens, estimated_tokens=input_tokens + output_tokens)
+        long = input_tokens if billing.caches_long else 0
         cached = attrs.evolve(plain, cache_write_tokens=input_tokens, long_cache_write_tokens=long)
         return max(
             self.price(model, attrs.evolve(usage, tier=tier))

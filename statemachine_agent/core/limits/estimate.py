@@ -92,7 +92,10 @@ class Preamble(NamedTuple):
 
 
 def preamble_of(system: str, tools: tuple[ToolSchema, ...]) -> Preamble:
-    tokens = _TOOLS + sum(_CALL + _estimate_json(tool) for tool in tools) if tools else 0
+    sent = (
+        {"name": t.name, "description": t.description, "parameters": t.parameters} for t in tools
+    )
+    tokens = _TOOLS + sum(_CALL + _estimate_json(tool) for tool in sent) if tools else 0
     text = "\0".join([system, *(tool.name for tool in tools)]).encode(errors="replace")
     return Preamble(system, tools, _REQUEST + _estimate_text(system) + tokens, crc32(text))
 

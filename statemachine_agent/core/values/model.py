@@ -43,9 +43,18 @@ class Usage:
     estimated_tokens: int = attrs.field(default=0, kw_only=True)
     """How many of the total are an estimate, because the model did not report them."""
     long_cache_write_tokens: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
-    """Those of `cache_write_tokens` that are kept for an hour, at a higher price."""
+    """Those of `cache_write_tokens` that are kept for an hour or more, at a higher price."""
     tier: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
     """The service tier reported for one call, such as "priority". A sum has none."""
+    dollars: float | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    """What the server says that it billed for one call, if it says. A sum has none."""
+    by_model: dict[str, Usage] | None = attrs.field(
+        default=None, kw_only=True, eq=False, repr=False
+    )
+    """The counts of one call by model, if the vendor ran other models in it. A sum has none.
+
+    The key `""` stands for the model that was asked.
+    """
 
     __setstate__ = unpickle
 
@@ -70,7 +79,7 @@ class Usage:
         )
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class ToolSchema:
     """What a model is told about a tool."""
 
@@ -80,6 +89,10 @@ class ToolSchema:
     """What the tool does, in words for the model."""
     parameters: dict[str, Any]
     """The JSON Schema of the object that holds a call's arguments."""
+    strict: bool = attrs.field(default=False, kw_only=True, repr=False)
+    """Whether the vendor is asked to hold the arguments to that schema."""
+
+    __setstate__ = unpickle
 
 
 def as_messages(messages: Iterable[Message]) -> Log[Message]:
@@ -106,8 +119,12 @@ class Request(Value):
     """The tools that the model is offered."""
     max_tokens: int = 4096
     """The output cap: the most tokens that the reply may have."""
-    tool_choice: Literal["auto", "none"] = "auto"
-    """With `"none"`, the model still sees the tools but must reply in text."""
+    tool_choice: str = "auto"
+    """`"auto"`, `"none"`, `"required"`, or the name of the tool that the model must call.
+
+    With `"none"`, the model still sees the tools but must reply in text. With `"required"`, it must
+    call one of them.
+    """
     on_text: Callable[[str], Awaitable[None]] | None = attrs.field(
         default=None, kw_only=True, eq=False, repr=False
     )
@@ -151,6 +168,10 @@ class Reply(Value):
     """The halt reason of a budget that lowered the request's output cap. The machine sets it."""
     renewal: str = attrs.field(default="", kw_only=True, repr=False)
     """If that budget is a quota, a sentence on when it starts afresh. The machine sets it."""
+    response_id: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
+    """The vendor's id for this response, if it gave one."""
+    response_model: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
+    """The name of the model that answered, as the vendor gives it."""
 
     def __attrs_post_init__(self) -> None:
         if self.stop not in _STOPS:
@@ -171,9 +192,11 @@ class ModelError(Exception):
         usage: The tokens that the failed call was billed, which count towards the run's usage.
         overflow: Whether the request was too large for the model's context. `Summarize` and
             `HistoryWindow` then send a smaller one.
+        is_bad_reply: Whether the server rejected what the model wrote. The run then does not halt.
+            The model is told `message`, and takes another turn.
     """
 
-    overflow = False
+    overflow = is_bad_reply = False
 
     def __init__(
         self,
@@ -183,6 +206,7 @@ class ModelError(Exception):
         retry_after: float | None = None,
         usage: Usage | None = None,
         overflow: bool = False,
+        is_bad_reply: bool = False,
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -195,6 +219,8 @@ class ModelError(Exception):
         """The tokens that the failed call was billed, if they are known."""
         self.overflow = overflow
         """Whether the request was too large for the model's context."""
+        self.is_bad_reply = is_bad_reply
+        """Whether the server rejected what the model wrote."""
 
 
 @runtime_checkable
@@ -234,6 +260,9 @@ def name_of(model: Model) -> str:
     return str(getattr(model, "name", None) or type(model).__name__)
 
 
+CacheLifetime = Literal["", "5m", "30m", "1h", "12h"]
+
+
 @attrs.frozen
 class Billing:
     """What decides the price of a model's calls, besides its name. An adapter has one."""
@@ -244,8 +273,12 @@ class Billing:
     """The provider's id in genai-prices, where the kind of client tells it."""
     tiers: tuple[str, ...] = ("",)
     """The service tiers that a call may be billed at, the requested one first."""
-    cache: Literal["", "5m", "1h"] = ""
-    """How long Anthropic's prompt cache keeps what a request writes to it, if it is on."""
+    cache: CacheLifetime = ""
+    """How long the prompt cache keeps what a request writes to it, if writing has a price."""
+
+    @property
+    def caches_long(self) -> bool:
+        return self.cache in ("1h", "12h")
 
 
 _UNKNOWN_BILLING = Billing()
