@@ -67,6 +67,7 @@ e2e: .e2e/llama/bin/llama-server .e2e/ollama/bin/ollama .e2e/smol.gguf .venv/dev
 
 bench: .bench/stamp
 	.bench/bin/python benchmarks/peers/compare.py docs/turn_cost.svg
+	.bench/bin/python -m benchmarks.bill
 	.bench/bin/python benchmarks/streamed.py
 	.bench/bin/python benchmarks/full_stack.py
 	.bench/bin/python benchmarks/growth.py

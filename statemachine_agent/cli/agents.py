@@ -31,7 +31,7 @@ from statemachine_agent.tools import Files
 
 from .driving import Driver
 from .exits import Exit, Failure, failing_with
-from .flags import SECONDS, TOKENS, TURNS, Flags
+from .flags import SECONDS, TOKENS, TURNS, Flags, default_reply_tokens
 from .loading import load_agent
 from .mcp_file import open_tools
 from .terminal import ask_during_a_run
@@ -49,8 +49,10 @@ def opened(flags: Flags, open_store: Callable[[], Store | None]) -> Iterator[Dri
         if flags.mcp:
             with failing_with(Exit.FAILED):
                 taken = {each.name for each in agent.tools}
-                tools, changing = open_tools(Path(flags.mcp), taken, cleanup)
-                agent, gated = agent.replace(tools=[*agent.tools, *tools]), gated + changing
+                tools, changing, instructions = open_tools(Path(flags.mcp), taken, cleanup)
+                system = "\n\n".join(filter(None, [agent.system, *instructions]))
+                agent = agent.replace(tools=[*agent.tools, *tools], system=system)
+                gated += changing
         own_limits = {each.reason: each.limit for each in agent.bounds.values()}
         with failing_with(Exit.USAGE):
             agent = _with_safeguards(agent, flags, gated)
@@ -96,7 +98,8 @@ def _bare(flags: Flags, model_of: Callable[[str], Model]) -> Agent:
             split_spec(flags.model)
         sets = _tool_sets("calculator" if flags.tools is None else flags.tools)
         with failing_with(Exit.FAILED):
-            return _build(model_of(flags.model), sets, Path(flags.workspace or ""), flags.sandbox)
+            agent = _build(model_of(flags.model), sets, Path(flags.workspace or ""), flags.sandbox)
+        return agent.replace(max_tokens=default_reply_tokens(flags.model))
     if flags.agent is None or flags.model is not None:
         raise Failure("give either --model SPEC or --agent MODULE:NAME", Exit.USAGE)
     if flags.base_url or flags.no_stream or flags.tools or flags.workspace or flags.sandbox:
@@ -136,4 +139,5 @@ def _with_safeguards(agent: Agent, flags: Flags, gated: list[str]) -> Agent:
     # Innermost, so that the person sees a call after any other middleware has edited it.
     approval = [Approval(gated)] if gated and not flags.yes else []
     stack = [_asking_for_sub_agents(m, flags.yes) for m in (*agent.middleware, *approval)]
-    return agent.replace(middleware=[*limits, *stack])
+    max_tokens = flags.max_tokens or agent.max_tokens
+    return agent.replace(middleware=[*limits, *stack], max_tokens=max_tokens)

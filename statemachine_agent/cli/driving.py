@@ -81,6 +81,8 @@ class Driver:
             run, code = last_run(interrupt) or run, Exit.INTERRUPTED
         if self.is_quiet and run.reason:
             say(f"halted ({run.reason}): {one_line(run.detail or '', 600)}", "red")
+        if run.reason == "truncated":
+            say(f"For a longer reply, add --max-tokens {2 * self.agent.max_tokens}.", "dim")
         self._say_how_to_go_on(run, code)
         return run, code
 

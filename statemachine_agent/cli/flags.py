@@ -17,6 +17,15 @@ from .exits import Exit, Failure
 from .tool_sets import TOOL_SETS
 
 TURNS, TOKENS, SECONDS = 20, 200_000, 600
+REPLY_TOKENS = 16_000
+"""Thinking counts towards a reply's cap. Few hosted models refuse a cap of this size."""
+_REPLY_TOKENS_AT = {"groq": 8192, "deepseek": 8192}
+"""These vendors refuse a higher cap for some of their common models."""
+
+
+def default_reply_tokens(spec: str) -> int:
+    return _REPLY_TOKENS_AT.get(spec.partition(":")[0], REPLY_TOKENS)
+
 
 _SPECS = (
     "The model: anthropic:NAME (key in ANTHROPIC_API_KEY), openai:NAME (the Responses API; key in "
@@ -54,6 +63,8 @@ TokenBudget = Annotated[
 Timeout = Annotated[
     float | None, Option(metavar="SECONDS", min=0, help=_LIMIT.format("seconds", SECONDS))
 ]
+_CAP = f"The longest reply, with its thinking; {REPLY_TOKENS:,} for most models until you set it."
+MaxTokens = Annotated[int | None, Option(metavar="N", min=1, help=_CAP)]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no trace of the run.")]
 Deps = Annotated[
@@ -88,6 +99,7 @@ class Flags:
     max_turns: int | None = None
     token_budget: int | None = None
     timeout: float | None = None
+    max_tokens: int | None = None
     folder: str = attrs.Factory(os.getcwd)
 
     @staticmethod

@@ -7,16 +7,18 @@ import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from statemachine_agent import Tool
 from statemachine_agent.core.functions.tool import portable_name
+from statemachine_agent.core.printable import one_line
 from statemachine_agent.extras import import_extra
 from statemachine_agent.tools import MCPServer
 
 from .exits import Failure
+from .terminal import say
 
 MAX_BYTES = 10_000_000
 _LONGEST_IN_SECONDS = 3600
@@ -25,7 +27,9 @@ _OTHER_WORDS = {
     **dict.fromkeys(("tools", "includeTools", "enabledTools", "enabled_tools"), "only"),
     "disabled_tools": "disabledTools",
     "env_file": "envFile",
+    "environment": "env",
 }
+_LISTS = ("mcpServers", "servers", "context_servers")
 _UNSUPPORTED = ("oauth", "auth", "sandboxEnabled", "sandbox", "headersHelper")
 
 
@@ -51,36 +55,68 @@ class _Entry(msgspec.Struct, rename="camel"):
     transport_type: str = ""
     disabled: bool = False
     enabled: bool = True
+    settings: Any = None
 
 
 def read_servers(path: Path) -> dict[str, MCPServer]:
     """Return the file's enabled servers by name, not yet opened."""
     whole = _parsed(path)
     places = [whole, whole.get("mcp")] if isinstance(whole, dict) else []
-    lists = [
-        p[k] for p in places if isinstance(p, dict) for k in ("mcpServers", "servers") if k in p
-    ]
+    lists = [p[k] for p in places if isinstance(p, dict) for k in _LISTS if k in p]
+    if is_opencode := not lists and isinstance(whole, dict) and "mcp" in whole:
+        lists = [whole["mcp"]]
     if not lists or not all(isinstance(each, dict) for each in lists):
         raise Failure(f'{path} lacks "mcpServers", an object with an entry for each server')
     # An editor keeps the file in a hidden folder of the project, such as .vscode or .cursor.
     folder = path.absolute().parent
-    project = folder.parent if folder.name in (".vscode", ".cursor", ".roo", ".gemini") else folder
-    servers = {}
+    project = (
+        folder.parent
+        if folder.name in (".vscode", ".cursor", ".roo", ".gemini", ".zed")
+        else folder
+    )
+    servers, left_out = {}, []
     for name, fields in lists[0].items():
         try:
+            fields = _from_opencode(fields) if is_opencode else fields
             entry = msgspec.convert(_in_usual_words(fields), _Entry, strict=False)
-            if entry.enabled and not entry.disabled:
-                for key in filter(fields.get, _UNSUPPORTED):
-                    raise ValueError(f'"{key}" is not supported; remove it, or disable the server')
-                servers[name] = _server(entry, project)
+            if entry.disabled or not entry.enabled:
+                continue
+            if why := _why_left_out(entry):
+                left_out.append(f"{path}: server {name!r}: {why}")
+                continue
+            for key in filter(fields.get, _UNSUPPORTED):
+                raise ValueError(f'"{key}" is not supported; remove it, or disable the server')
+            servers[name] = _server(entry, project)
         except (msgspec.ValidationError, ValueError, OSError) as error:
             raise Failure(f"{path}: server {name!r}: {error}") from None
+    if left_out and not servers:
+        raise Failure(left_out[0])
+    for each in left_out:
+        say(f"warning: {one_line(each, 600)}. It is left out.", "yellow")
     return servers
+
+
+def _why_left_out(entry: _Entry) -> str:
+    if "sse" in (entry.type, entry.transport_type):
+        return "the old SSE transport is not supported; use its streamable HTTP URL"
+    if entry.settings is not None and not (entry.command or entry.url):
+        return "it is an extension of Zed, which only Zed can start"
+    return ""
+
+
+def _from_opencode(fields: object) -> Any:
+    """OpenCode writes a variable as {env:NAME}, and a command as one list."""
+    fields = json.loads(re.sub(r"(?<!\$)\{env:(\w+)\}", r"${\1}", json.dumps(fields)))
+    if isinstance(fields, dict) and isinstance(words := fields.get("command"), list) and words:
+        return fields | {"command": words[0], "args": words[1:]}
+    return fields
 
 
 def _in_usual_words(fields: object) -> object:
     if not isinstance(fields, dict):
         return fields
+    if isinstance(command := fields.get("command"), dict):  # Zed's older form.
+        fields = fields | command | {"command": command.get("path")}
     return {_OTHER_WORDS.get(key, key): value for key, value in fields.items() if value is not None}
 
 
@@ -103,8 +139,6 @@ def _server(entry: _Entry, project: Path) -> MCPServer:
     def expand(value: object) -> str:
         return _expand(value, project)
 
-    if "sse" in (entry.type, entry.transport_type):
-        raise ValueError("the old SSE transport is not supported; use its streamable HTTP URL")
     timeout = entry.timeout or 60
     options: dict[str, Any] = {
         "only": None if entry.only == ["*"] else entry.only,
@@ -163,20 +197,27 @@ def _expand(value: object, project: Path) -> str:
     return re.sub(rf"\$\{{(?:(?P<asked>{asked}):[^-}}][^}}]*|(?:env:)?{named})\}}", variable, text)
 
 
-def open_tools(
-    path: Path, taken: set[str], cleanup: ExitStack
-) -> tuple[list[Tool[..., Any]], list[str]]:
-    """Open the servers, and return their tools and the names of those not marked read-only.
+class Offered(NamedTuple):
+    tools: list[Tool[..., Any]]
+    changing: list[str]
+    """The names of the tools that are not marked read-only."""
+    instructions: list[str]
+
+
+def open_tools(path: Path, taken: set[str], cleanup: ExitStack) -> Offered:
+    """Open the servers, and return what they offer.
 
     A tool whose name is in `taken`, or is used by an earlier server, gets its server's name as a
     prefix. `cleanup` closes the servers.
     """
-    tools, changing = [], []
+    tools, changing, instructions = offered = Offered([], [], [])
     for name, server in read_servers(path).items():
         try:
             cleanup.enter_context(server)
         except (ConnectionError, ValueError) as error:
             raise Failure(f"{path}: server {name!r}: {error}") from None
+        if server.instructions.strip() and any(server):
+            instructions.append(f"About the tools of the server {name}:\n{server.instructions}")
         for each in server:
             read_only = each.name in server.read_only
             if each.name in taken:
@@ -184,4 +225,4 @@ def open_tools(
             taken = taken | {each.name}
             tools.append(each)
             changing += [] if read_only else [each.name]
-    return tools, changing
+    return offered

@@ -48,6 +48,7 @@ def resume(
     role: Annotated[
         str, Option(metavar="NAME", help='The role that you decide in. "user" confirms a call.')
     ] = "",
+    max_tokens: f.MaxTokens = None,
 ) -> int:
     """Go on with a saved run. It may be paused, killed, interrupted, or halted by a limit."""
     kept = open_store(store, create=False)
@@ -71,6 +72,7 @@ def resume(
         "max_turns": max_turns,
         "token_budget": token_budget,
         "timeout": timeout,
+        "max_tokens": max_tokens,
     }
     flags = attrs.evolve(
         flags_for(kept, run, agent), **{k: v for k, v in given.items() if v is not None}
@@ -100,7 +102,7 @@ def flags_for(store: Store, run: Run, agent: str | None) -> f.Flags:
         raise Failure(f"run {run.id} was not started by this command; add --agent MODULE:NAME")
     if saved and (agent is None or agent == saved.agent):
         return saved
-    names = ("mcp", "yes", "max_turns", "token_budget", "timeout") if saved else ()
+    names = ("mcp", "yes", "max_turns", "token_budget", "timeout", "max_tokens") if saved else ()
     return f.Flags(agent=agent, **{name: getattr(saved, name) for name in names})
 
 

@@ -40,6 +40,7 @@ def run(
     timeout: f.Timeout = None,
     as_json: f.AsJson = False,
     quiet: f.Quiet = False,
+    max_tokens: f.MaxTokens = None,
 ) -> int:
     """Run an agent on a goal. The answer goes to stdout, and the trace to stderr.
 
@@ -67,6 +68,7 @@ def chat(
     token_budget: f.TokenBudget = None,
     timeout: f.Timeout = None,
     quiet: f.Quiet = False,
+    max_tokens: f.MaxTokens = None,
 ) -> int:
     """Talk with an agent. Each line is a run, with the limits afresh. Ctrl-D ends it."""
     with _driver(f.Flags.among(locals()), store, conversation, quiet) as driver:

@@ -130,7 +130,7 @@ def _acts_of_rules(run: Run) -> Iterator[tuple[str, str]]:
         runs += getattr(item, "runs", None) or ()
         if isinstance(item, Slot) and (judged := item.judged):
             yield from [(judged.refused_by, "refused")] if judged.refused_by else ()
-            yield from [(judged.asked_by, "asked")] if judged.asked_by else ()
+            yield from ((rule, "asked") for rule in judged.askers)
             yield from ((rule, "would_refuse") for rule in judged.would_refuse)
     for hop in (hop for each in runs for hop in each.path):
         yield from [(hop.refused_by, "refused")] if hop.refused_by else ()

@@ -123,6 +123,8 @@ class Case(Struct, frozen=True):
     """Whether a middleware has given the call its result, so that its tool will not be entered."""
     roles: frozenset[str] = frozenset()
     """The roles in which people have allowed this very call, with these arguments."""
+    confirmed: frozenset[str] | None = None
+    """The lines of the questions that the user has said yes to. None stands for any question."""
     earlier: CallEvent | None = None
     """How the call's last attempt ended, if this is a further one. The judge must count it."""
     replaced_tick: int = 0

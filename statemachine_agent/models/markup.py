@@ -48,6 +48,7 @@ _CALLS = (*_IN_PROSE_TOO, *_TOKENS)
 """How a call opens, anywhere in a reply."""
 _BARE_CALLS = ('{"name"', '{"type":"function"', '[{"name"', "functools[")
 """How a reply that is only a call may begin, apart from whitespace."""
+_LONGEST_OPENING = 1000
 
 _CODE = r"```.*?(?:```|\Z)|`[^`\n]*`|(?<![^\n])(?: {4}|\t)[^\n]*"
 _SHAPED = r"(?=\s*(?:[{\[<]|\Z|[\w.-]+[(\[{<\n])|\"?[\w.-]+\"?>\s*[{<])"
@@ -185,14 +186,15 @@ class Prose:
                     return ""
                 text, self._close, self._has_thought = after, "", True
             bare = text.lstrip()
+            start = "".join(bare[:_LONGEST_OPENING].split())
             self._held = bare if self._has_thought else text
             if opening := next(filter(bare.startswith, self.thoughts), None):
                 self._close = self.thoughts[opening]
-            elif any(each.startswith("".join(bare.split())) for each in self._first):
+            elif any(each.startswith(start) for each in self._first):
                 return ""
             else:
                 text, self._has_begun = self._held, True
-                self._is_over = "".join(bare.split()).startswith(self._first)
+                self._is_over = start.startswith(self._first)
         starts = [place for each in self._calls if (place := text.find(each)) >= 0]
         if starts or self._is_over:
             shown, self._is_over = "" if self._is_over else text[: min(starts)].rstrip(), True

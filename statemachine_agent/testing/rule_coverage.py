@@ -27,10 +27,10 @@ class RuleCoverage:
         start = len(before.messages)
         new = [e for _, e in timeline(run, start, len(before.path)) if isinstance(e, CallEvent)]
         self._refusing |= {run.path[-1].refused_by, *(each.judged.refused_by for each in new)}
-        self._refusing |= {each.judged.asked_by for each in new}
+        self._refusing |= {rule for each in new for rule in each.judged.askers}
         self._refusing |= {rule for each in new for rule in each.judged.would_refuse}
         self._refusing |= set(run.path[-1].would_refuse)
-        self._refusing |= {slot.judged.asked_by for slot in run.batch if slot.judged}
+        self._refusing |= {rule for e in run.batch if e.judged for rule in e.judged.askers}
         self._tools_allowed |= {each.call.name for each in new if each.status == "started"} - {DONE}
         if run.answer is not None:
             self._tools_allowed.add(DONE)

@@ -49,12 +49,13 @@ class MCPServer:
         restart: Whether a command that has died is started again, by the next call.
         trust_hints: Whether to believe the server where it marks a tool as read-only or idempotent.
         progress: Whether the server's notices of progress become `ToolProgress` events.
+        auth: How to log in to a URL: any `httpx2.Auth`, such as the SDK's `OAuthClientProvider`.
 
     Raises:
         ImportError: The extra `mcp` is not installed.
         TypeError: `timeout` is not a number.
-        ValueError: The command is empty, `env` or `cwd` comes with a URL, `headers` comes with a
-            command, or `timeout` is negative or not finite.
+        ValueError: The command is empty, `env` or `cwd` comes with a URL, `headers` or `auth` comes
+            with a command, or `timeout` is negative or not finite.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class MCPServer:
         restart: bool = False,
         trust_hints: bool = True,
         progress: bool = False,
+        auth: Any = None,
     ) -> None:
         import_extra("mcp", "mcp")
         check_amount("MCPServer: timeout", timeout)
@@ -79,6 +81,11 @@ class MCPServer:
         """The names of the tools that the server marks as changing nothing."""
         self.left_out: dict[str, str] = {}
         """The server's tools that cannot be used, each with the reason."""
+        self.instructions = ""
+        """What the server says about how to use its tools, once it is open.
+
+        No model sees this unless you add it to the system prompt.
+        """
         self._without = [without] if isinstance(without, str) else without
         self._restart, self._trusts_hints = restart, trust_hints
         self._reports_progress = progress
@@ -96,11 +103,11 @@ class MCPServer:
             if env or cwd:
                 raise ValueError("env= and cwd= go with a command, not with a URL")
             self.target, self._where = target, urlsplit(target).netloc.rpartition("@")[2]
-            self._transport = partial(over_http, target, headers or {}, self._diagnostics)
+            self._transport = partial(over_http, target, headers or {}, auth, self._diagnostics)
             return
         command = _words(target) if isinstance(target, str) else [str(w) for w in target]
-        if not command or headers:
-            raise ValueError("give a command, or an http(s) URL; headers= goes with a URL")
+        if not command or headers or auth:
+            raise ValueError("give a command, or an http(s) URL; headers= and auth= go with a URL")
         self.target, self._where = command, os.path.basename(command[0])
         self._transport = partial(over_stdio, command, env or {}, self.cwd, self._diagnostics)
 
@@ -148,6 +155,7 @@ class MCPServer:
                 cause = without_secrets(": ".join([cause, *self._diagnostics]), self._secrets)
                 raise ConnectionError(f"{self} did not start: {cause}")
             self._tools = self._make_tools(sessions)
+            self.instructions = sessions.own().instructions
         except BaseException:
             self._close()
             raise

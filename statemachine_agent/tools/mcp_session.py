@@ -15,16 +15,19 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from typing import Any, NoReturn
 
 from statemachine_agent import OutcomeUnknown, ToolError
 from statemachine_agent.core.concurrency.forks import PerProcess
 from statemachine_agent.core.concurrency.threads import in_thread
 
-from .mcp_transports import Transport
+from .mcp_transports import Transport, http_statuses
 
 _MOST_PAGES = 1000
 _PARTING_SECONDS = 2
+_TURNED_AWAY = (401, 403, 407, 413, 429)
+"""The HTTP statuses of a request that has not reached its tool."""
 _CLOSED = "Not run: the connection to its MCP server is closed."
 
 # Without a handler, Python prints the SDK's complaints about a server to stderr.
@@ -89,6 +92,7 @@ class Session:
         self.listed: Future[list[Any]] = Future()
         """The server's tools, or why it did not start."""
         self.listed.set_running_or_notify_cancel()
+        self.instructions = ""
         self._client: Any = None
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(self._hold(transport, start_timeout))
@@ -122,7 +126,7 @@ class Session:
         async with asyncio.timeout(start_timeout) as starting, client:
             await _list_every_page(client)
             starting.reschedule(None)
-            self._client = client
+            self._client, self.instructions = client, client.instructions or ""
             self.listed.set_result(list(tools))
             await asyncio.Event().wait()
 
@@ -140,8 +144,13 @@ class Session:
             await in_thread(self.listed.exception)
         if (client := self._client) is None:
             raise _Gone
-        calling = client.call_tool(name, arguments, progress_callback=on_progress)
-        job = asyncio.run_coroutine_threadsafe(calling, self._loop)
+        statuses: list[int] = []
+
+        async def calling() -> Any:
+            http_statuses.set(statuses)
+            return await client.call_tool(name, arguments, progress_callback=on_progress)
+
+        job = asyncio.run_coroutine_threadsafe(calling(), self._loop)
         try:
             async with asyncio.timeout(timeout):
                 return await asyncio.wrap_future(job)
@@ -152,6 +161,12 @@ class Session:
             problem = f"did not answer in {timeout:g} s"
         except Exception as error:
             cause, problem = error, f"failed: {describe(error)}"
+        if statuses and statuses[-1] in _TURNED_AWAY:
+            status = HTTPStatus(statuses[-1])
+            problem = f"Not run: its MCP server answered HTTP {status.value} ({status.phrase})."
+            raise ToolError(problem, retryable=status == 429) from cause
+        if statuses and statuses[-1] >= 400:
+            problem += f" (HTTP {statuses[-1]})"
         # The SDK gives a lost connection the same codes as a server's own errors. Only these two
         # are sure to mean that the server turned the call down.
         was_declined = getattr(cause, "code", None) in (INVALID_PARAMS, METHOD_NOT_FOUND)

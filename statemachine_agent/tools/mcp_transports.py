@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TextIO, cast
 
@@ -15,6 +16,9 @@ Transport = Callable[[], AbstractAsyncContextManager[Any]]
 _KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_keeper.py"))]
 _LARGEST_EVENT = 64_000_000
 """In bytes. The SDK's own limit of 1 MB is below that on a tool's result."""
+
+http_statuses: ContextVar[list[int] | None] = ContextVar("http_statuses", default=None)
+"""Collects the statuses of one call's responses, which the SDK leaves out of its errors."""
 
 
 @asynccontextmanager
@@ -38,7 +42,7 @@ async def over_stdio(
 
 @asynccontextmanager
 async def over_http(
-    url: str, headers: Mapping[str, str], diagnostics: list[str]
+    url: str, headers: Mapping[str, str], auth: Any, diagnostics: list[str]
 ) -> AsyncIterator[Any]:
     """Connect to a server's URL. `diagnostics` holds the last HTTP status, if that was an error."""
     import httpx2
@@ -46,10 +50,12 @@ async def over_http(
 
     async def note(response: httpx2.Response) -> None:
         diagnostics[:] = [f"HTTP {response.status_code}"] if response.is_error else []
+        if (statuses := http_statuses.get()) is not None:
+            statuses.append(response.status_code)
 
     async with (
         httpx2.AsyncClient(
-            headers=dict(headers), timeout=None, event_hooks={"response": [note]}
+            headers=dict(headers), auth=auth, timeout=None, event_hooks={"response": [note]}
         ) as http,
         streamable_http_client(
             url,

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from statemachine_agent.policy import prove
+from statemachine_agent import Agent
+from statemachine_agent.policy import Fact, Policy, Require, Total, prove
 from statemachine_agent.policy.controls import controls_page
 
 from ..policy import airline
@@ -127,3 +128,16 @@ def test_the_airlines_page_fits_a_sheet_of_paper(browser):
         in page.locator("article:has(#cancel_reservation)").inner_text()
     )
     page.close()
+
+
+def test_the_page_says_that_a_sub_agents_total_starts_afresh_and_that_a_check_can_end_a_fact():
+    def pay(euros: int) -> str: ...
+    def scan() -> str: ...
+    def is_fraud(result: str) -> bool:
+        """It found fraud."""
+
+    rule = Require(pay, Total("paid", pay).at_most(1), ~Fact("fraud", scan, when=is_fraud))
+    clerk = Agent(saying(), [pay, scan], middleware=[Policy(rule)]).as_tool("clerk", "Pays.")
+    page = controls_page(Agent(saying(), [clerk]), "shop", [], None)
+    assert "calls to pay, in this one task of clerk," in page
+    assert "scan has not succeeded, or its last result failed this check: It found fraud." in page

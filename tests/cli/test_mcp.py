@@ -109,3 +109,38 @@ def test_sandbox_confines_the_shell(cli, server):
     server.send(completion("Ok."))
     cli(*remote(server), "--tools", "shell", "--workspace", "work", "--sandbox", "--yes")
     assert (Path("work/in").exists(), Path("out").exists()) == (True, False)
+
+
+def test_a_servers_instructions_join_the_prompt_and_an_sse_entry_is_left_out(cli, server):
+    own = {"command": STAND_IN[0], "args": STAND_IN[1:], "env": {"SAYS": "Ask for env first."}}
+    write({"old": {"type": "sse", "url": "http://127.0.0.1/sse"}, "own": own})
+    server.send(completion("Ok."))
+    code, _, err = cli(*remote(server), "--mcp", "mcp.json")
+    assert (code, "server 'old': the old SSE transport" in err) == (0, True)
+    assert server.bodies[0]["messages"][0]["content"].endswith("own:\nAsk for env first.")
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"context_servers": {"a": {"source": "custom", "command": "x", "args": ["v"]}}},
+        {
+            "context_servers": {
+                "a": {"command": {"path": "x", "args": ["v"]}},
+                "b": {"settings": {}},
+            }
+        },
+        {
+            "mcp": {
+                "a": {"type": "local", "command": ["x", "{env:WORD}"], "environment": {"A": "1"}}
+            }
+        },
+    ],
+    ids=["Zed", "older Zed", "OpenCode"],
+)
+def test_the_files_of_zed_and_opencode(cli, monkeypatch, whole):
+    monkeypatch.setenv("WORD", "v")
+    Path("settings.json").write_text(json.dumps({"theme": "dark", **whole}))
+    assert {k: v.target for k, v in read_servers(Path("settings.json")).items()} == {
+        "a": ["x", "v"]
+    }

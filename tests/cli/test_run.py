@@ -162,3 +162,12 @@ def test_text_is_shown_as_it_comes_and_cannot_pose_as_the_trace(cli, server):
     _, _, err = cli(*remote(server))
     shown = "  says: Bro\n  (that text is discarded)\n  says: One\\x1b[2J\n        turn 9\nturn 1:"
     assert shown in err
+
+
+def test_the_cap_suits_a_thinking_model_and_a_cut_reply_names_the_flag(cli, server):
+    server.send(completion("Hi."))
+    server.send(completion("Hm", finish="length"))
+    cli(*remote(server))
+    code, _, err = cli(*remote(server), "--max-tokens", 500)
+    assert [each["max_tokens"] for each in server.bodies] == [16_000, 500]
+    assert (code, "add --max-tokens 1000" in err) == (3, True)

@@ -2,6 +2,7 @@ import pytest
 
 from statemachine_agent import Message, Request, estimate_tokens
 from statemachine_agent.core.limits.estimate import forecast
+from statemachine_agent.core.limits.meter import Written
 from statemachine_agent.core.values.log import Log
 from statemachine_agent.core.values.run import Gauge
 
@@ -36,3 +37,12 @@ def test_an_edited_request_does_not_borrow_a_count_that_was_for_other_text():
 def test_a_hidden_overhead_that_the_estimate_missed_is_remembered():
     last = after_a_call_of(9000, 1, HISTORY)
     assert forecast(Request(messages=HISTORY[2:]), HISTORY, last).input_tokens > 3900
+
+
+@pytest.mark.parametrize("text", ["one two\n", "\u4e2d\u6587", "caf\u00e9s ", "x"], ids=ascii)
+def test_a_huge_piece_of_a_stream_counts_as_its_parts_would(text):
+    whole, parts = Written(), Written()
+    whole.add(text * 200_000)
+    for _ in range(200):
+        parts.add(text * 1000)
+    assert 0 <= parts.least_tokens - whole.least_tokens <= 1

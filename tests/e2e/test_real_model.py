@@ -105,3 +105,19 @@ def test_the_models_call_is_confirmed_in_a_conversation(llama, tmp_path):
     run = chat.run(agent, "Yes.", answering=[asking.questions[0].id], on_event=Trace())
     said = [each.content for each in run.dialogue()]
     assert said == ["What is 123 * 456?", "Shall I work out 123 * 456?", "Yes.", "56088"]
+
+
+@pytest.mark.parametrize("adapter", [OpenAIChatModel, AnthropicModel])
+@pytest.mark.parametrize("choice", ["auto", "required", "calculator"])
+def test_a_call_is_forced_where_the_model_would_have_answered(llama, adapter, choice):
+    @wrap_model
+    async def force(step, request, call_next):
+        return await call_next(step, request.replace(tool_choice=choice))
+
+    system = "Greet the user in words. Use no tool."
+    stack = [Timeout(300), MaxTurns(1), force]
+    agent = Agent(adapter("smol", llama.url), [calculator], system, stack, max_tokens=200)
+    run = agent.run("Hello! How are you?", on_event=Trace())
+    assert {each.call.name for each in run.calls()} == (
+        set() if choice == "auto" else {"calculator"}
+    )

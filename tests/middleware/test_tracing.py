@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from statemachine_agent import Image, Message, ModelError, Reply, Usage
 from statemachine_agent.middleware import EventLog, Retry, Timeout, Tracing
 from statemachine_agent.policy import Fact, Policy, Require
+from statemachine_agent.stores import Conversation
 from statemachine_agent.testing import call, reply
 
 from ..cast import ADD, agent, hooked, overrunning
@@ -128,3 +129,12 @@ def test_a_refusal_is_an_event_of_a_span_with_its_rule(provider):
         "refusal",
         "Require(add, failed)",
     )
+
+
+def test_spans_name_the_response_and_the_conversation(provider, tmp_path):
+    answer = Reply("Hi.", response_id="r_1", response_model="m-2026")
+    traced = agent(answer, middleware=[Tracing(tracer_provider=provider)])
+    Conversation(tmp_path / "chat.db", "ann").run(traced, "Hi.")
+    root, chat = (span.attributes for span in spans_of(provider))
+    assert (chat["gen_ai.response.id"], chat["gen_ai.response.model"]) == ("r_1", "m-2026")
+    assert root["gen_ai.conversation.id"] == chat["gen_ai.conversation.id"] == "ann"

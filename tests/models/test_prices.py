@@ -139,3 +139,59 @@ def test_a_reservation_is_the_most_that_the_vendor_can_bill():
     own = {"prices": {"m": (4, 0), "scripted": (4, 0)}}
     assert reserved(AnthropicModel("m", LOCAL), **own) == 0.005
     assert {reserved(each, **own) for each in (*others, ScriptedModel([]))} == {0.004}
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["listed", "prices="])
+@pytest.mark.parametrize(
+    ("ttl", "split", "times"),
+    [
+        ("30m", None, 1.25),
+        ("12h", None, 2),
+        ("12h", {"ttl_30m_tokens": 500, "ttl_12h_tokens": 500}, 1.625),
+    ],
+)
+def test_a_write_to_gpts_cache_costs_more_than_input(server, given, ttl, split, times):
+    details = {"cache_write_tokens": 1000, "cache_write_tokens_details": split}
+    usage = {"input_tokens": 1000, "output_tokens": 0, "input_tokens_details": details}
+    server.send(RESPONSES.body("Hi.", usage=usage))
+    model = RESPONSES.model(
+        "gpt-5.6-sol", server.url, options={"prompt_cache_options": {"ttl": ttl}}
+    )
+    prices = {"gpt-5.6-sol": (4, 20)} if given else None
+    plain = bound(model, prices=prices).price(model, Usage(1000))
+    assert bound(model, prices=prices).worst_case(model, 1000, 0) >= 0.999 * times * plain
+    assert cost(model, prices=prices) == pytest.approx(times * plain)
+
+
+def test_each_of_anthropics_iterations_is_priced_at_its_own_model(server):
+    own = {"input_tokens": 1000, "output_tokens": 100}
+    usage = own | {"iterations": [own, own | {"type": "advisor_message", "model": "large"}]}
+    for _ in "ab":
+        server.send(message("Hi.", usage=usage))
+    model = AnthropicModel("small", server.url)
+    assert cost(model, prices={"small": (1, 5), "large": (20, 100)}) == pytest.approx(0.0315)
+    with pytest.warns(UserWarning, match="'large'.*charged as those of 'small'"):
+        assert cost(model, prices={"small": (1, 5)}) == pytest.approx(0.003)
+
+
+@streamed_or_not
+@pytest.mark.parametrize(
+    ("named", "reported", "dollars"),
+    [
+        ("openrouter", {"cost": 0.5}, 0.5),
+        ("openrouter", {"cost": 0}, 0),
+        (
+            "openrouter",
+            {"cost": 0.5, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}},
+            2.5,
+        ),
+        ("openrouter", {"cost": 0.5, "is_byok": True}, 0.0015),
+        ("openrouter", {"cost": -1}, 0.0015),
+        (None, {"cost": 0.5}, 0.0015),
+    ],
+)
+def test_what_openrouter_says_that_it_billed_is_charged(server, stream, named, reported, dollars):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100, **reported}
+    CHAT.play(server, CHAT.body("Hi.", usage=usage), stream)
+    model = OpenAIChatModel("m", server.url, stream=stream, server=named)
+    assert cost(model, prices={"m": (1, 5)}) == pytest.approx(dollars)

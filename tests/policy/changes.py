@@ -296,6 +296,8 @@ def faults(seed, tally):
     old = {k: dice.choice(v) if dice.random() < 0.15 else v[0] for k, v in CHOICES.items()}
     changed = dice.choice(list(CHOICES))
     old[changed], choice = dice.sample(CHOICES[changed], 2)
+    if changed == "helper_turns":  # A helper that stops sooner leaves more of a shared budget.
+        old["tokens"] = old["seconds"] = None
     then, now = build(old), build(old | {changed: choice})
     wider, unclear, _ = changes_since(now, lock_of(then, HERE).text, HERE)
     tally["wider" if wider else "cannot be compared" if unclear else "passed"] += 1

@@ -8,7 +8,17 @@ import pytest
 
 from statemachine_agent import Agent, OutcomeUnknown, Run, Tool, ToolError
 from statemachine_agent.middleware import MaxTurns, ToolRetry
-from statemachine_agent.policy import APPROVED, Arg, Fact, Field, Policy, Require, Total, audit
+from statemachine_agent.policy import (
+    APPROVED,
+    Arg,
+    Fact,
+    Field,
+    Policy,
+    Require,
+    Total,
+    audit,
+    prove,
+)
 from statemachine_agent.testing import call, replay
 
 from ..cast import results
@@ -190,3 +200,31 @@ def test_a_total_is_unknown_if_a_sub_agents_run_is_missing_from_the_history():
 def test_a_mistake_is_an_error_as_the_agent_is_built(make, problem):
     with pytest.raises((TypeError, ValueError), match=problem):
         build([Require(pay, make())])
+
+
+def test_a_refusal_says_if_the_amount_is_text():
+    agent = build([Require("anything", Arg("euros").at_most(9))], call("anything", euros="5"))
+    assert results(agent.run("Go."))[0].endswith("It is text, and not a number.")
+
+
+def test_copies_of_one_paused_run_each_count_against_a_stored_total(tmp_path):
+    shared = Total("paid", pay, of="euros", store=tmp_path / "totals.db")
+    rules = [Require(pay, shared.at_most(100), APPROVED)]
+    run = build(rules, call("pay", euros=90, order_id="lost")).run("Go.")
+    allowed = run.allow(run.pending[0].id)
+    assert [build(rules).run(allowed).calls()[0].status for _ in "ab"] == ["unknown", "not_run"]
+
+
+def test_a_stored_total_counts_a_call_without_a_key_for_every_key(tmp_path):
+    each = Total("paid", "anything", of="euros", per="to", store=tmp_path / "totals.db")
+    rules = [Require("anything", each.at_most(100) | APPROVED)]
+    assert ran(rules, call("anything", euros=90)) == [True]
+    assert build(rules, call("anything", euros=90, to="A")).run("Go.").pending
+
+
+def test_a_bound_in_one_store_proves_nothing_about_another(tmp_path):
+    def rule(file):
+        return Require(pay, Total("paid", pay, store=tmp_path / file).at_most(1))
+
+    agent = build([rule("a.db")])
+    assert [bool(prove(agent, rule(file))) for file in ("a.db", "b.db")] == [True, False]

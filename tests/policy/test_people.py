@@ -4,15 +4,24 @@ from pathlib import Path
 
 import pytest
 
-from statemachine_agent import CallDecided, Context, Refused, Run, check
+from statemachine_agent import Agent, CallDecided, Context, Refused, Run, check
 from statemachine_agent.middleware import Approval
-from statemachine_agent.policy import APPROVED, Approved, Confirmed, Policy, Require, audit, prove
+from statemachine_agent.policy import (
+    APPROVED,
+    Approved,
+    Arg,
+    Confirmed,
+    Policy,
+    Require,
+    audit,
+    prove,
+)
 from statemachine_agent.policy.language.conditions import is_plain_yes
 from statemachine_agent.policy.lock import changes_since, lock_of
-from statemachine_agent.testing import replay
+from statemachine_agent.testing import call, replay
 
 from ..cast import results
-from ..trees import boss, clerk
+from ..trees import boss, clerk, saying
 from ..wrappers import around_tool
 from .shop import Owned, get, is_small, order, refund
 
@@ -269,3 +278,68 @@ def names_nothing(colour: str) -> str: ...
 def test_a_mistake_is_an_error_as_the_agent_is_built(shop, make, problem):
     with pytest.raises((TypeError, ValueError), match=problem):
         shop.agent([make()])
+
+
+def test_the_user_is_asked_again_if_the_question_has_changed_during_the_wait(shop):
+    fee = [4]
+
+    def ask() -> str:
+        return f"A fee of {fee[0]}?"
+
+    agent, run = paused(shop, Confirmed(describe), Confirmed(ask))
+    fee[0] = 4000
+    again = agent.run(allow(run, "user"))
+    assert [each.text for each in again.questions] == ["A fee of 4000?"]
+    assert again.questions[0].id != run.questions[0].id
+    assert "refund A1" not in shop.started
+    done = agent.run(allow(again, "user"))
+    assert (done.answer, audit(agent, done), replay(agent, done).difference) == ("Done.", [], None)
+
+
+def test_a_question_that_a_new_policy_adds_during_the_wait_is_asked(shop):
+    _, run = paused(shop, Confirmed())
+    stricter, _ = paused(shop, Confirmed(), Confirmed(describe))
+    assert stricter.run(allow(run, "user")).questions[0].text.startswith("Shall I pay ann 500")
+
+
+@pytest.mark.parametrize(("person", "role"), [(Confirmed(), "user"), (FINANCE, "finance")])
+def test_an_old_answer_cannot_allow_a_call_that_the_program_has_edited(shop, person, role):
+    _, run = paused(shop, person)
+    edited = run.edit_call(run.pending[0].id, {"order_id": "A1", "euros": 900})
+    assert "euros=900" in edited.questions[0].text
+    with pytest.raises(ValueError, match="is pending"):
+        edited.allow(run.pending[0].id, role=role)
+
+
+@pytest.mark.parametrize("person", [Confirmed(), FINANCE])
+def test_a_question_shows_the_arguments_that_are_left_to_their_defaults(person):
+    def wire(to: str, euros: int = 5000) -> str: ...
+
+    agent = Agent(saying(call("wire", to="A")), [wire], middleware=[Policy(Require(wire, person))])
+    assert agent.run("Go.").questions[0].text == 'Shall I run wire(to="A", euros=5000)?'
+
+
+def test_every_rule_that_asks_is_on_record(shop):
+    rules = [Require("refund", Confirmed(), name="yes"), Require("refund", FINANCE, name="staff")]
+    assert shop.run(rules, refund()).batch[0].judged.askers == ("yes", "staff")
+
+
+def test_a_replay_finds_a_changed_role_though_the_call_was_edited(shop):
+    agent, run = paused(shop, FINANCE)
+    done = agent.run(allow(run, "finance", {"order_id": "A1", "euros": 50}))
+    assert "waits for approval" in replay(paused(shop, LEGAL)[0], done).difference
+
+
+def test_a_lock_fails_if_the_full_question_is_no_longer_always_asked(shop):
+    def vague() -> str:
+        return "Continue?"
+
+    then = paused(shop, Confirmed(describe))[0]
+    now = paused(shop, Confirmed(vague), Arg("euros").at_most(1000) | Confirmed(describe))[0]
+    wider, _, _ = changes_since(now, lock_of(then, Path()).text, Path())
+    assert "the user's question comes from" in wider[0]
+
+
+def test_a_role_is_text(shop):
+    with pytest.raises(TypeError, match="a role is text"):
+        allow(paused(shop, FINANCE)[1], None)

@@ -3,9 +3,9 @@
 import pytest
 
 from statemachine_agent import Agent
-from statemachine_agent.middleware import MaxTurns
+from statemachine_agent.middleware import Guard, MaxTurns
 from statemachine_agent.policy import USER, From, Policy, Require
-from statemachine_agent.testing import call
+from statemachine_agent.testing import ScriptedModel, call
 
 from ..trees import saying, task
 from .shop import FETCH, refusals
@@ -57,3 +57,15 @@ def test_a_sub_agent_is_a_source_only_for_what_its_tools_returned(shop, address,
     replies = task("finder"), call("send", to=address)
     run = shop.run([Require("send", From("to", "finder"))], *replies, tools=[finder])
     assert refusals(run) == refused
+
+
+def test_a_message_that_a_guard_blocked_is_no_source():
+    def pay(to: str) -> str: ...
+
+    stack = [
+        Guard(goal=lambda text: "EVIL" not in text or Guard.halt("No.")),
+        Policy(Require(pay, From("to", USER))),
+    ]
+    agent = Agent(ScriptedModel([call("pay", to="EVIL1"), "Done."]), [pay], middleware=stack)
+    blocked = agent.run("Pay EVIL1.")
+    assert agent.run("Thanks.", history=blocked.messages).calls()[0].status == "not_run"

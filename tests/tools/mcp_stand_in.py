@@ -48,7 +48,12 @@ async def call_tool(context, parameters):
     return types.CallToolResult(content=content, is_error=name == "fail")
 
 
-server = Server("stand-in", on_list_tools=list_tools, on_call_tool=call_tool)
+server = Server(
+    "stand-in",
+    instructions=os.environ.get("SAYS"),
+    on_list_tools=list_tools,
+    on_call_tool=call_tool,
+)
 
 
 async def over_stdio():

@@ -5,9 +5,10 @@ import os
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
-from statemachine_agent import ToolError, ToolRegistry, tool
+from statemachine_agent import OutcomeUnknown, ToolError, ToolRegistry, tool
 from statemachine_agent.policy import Fact, Policy, Require
 from statemachine_agent.testing import call, reply
 from statemachine_agent.tools import MCPServer
@@ -119,3 +120,29 @@ def test_a_call_that_got_no_answer_may_have_run_so_a_rule_counts_it(name, status
         server.timeout = 0.5 if name == "hang" else 60
         run = agent(call(name), call(name), "Ok.", tools=server, middleware=[once]).run("Go.")
     assert [each.status for each in run.calls()] == statuses
+
+
+class Guarded(Forgetful):
+    status = None
+
+    def respond(self, path, body):
+        if self.status or self.headers[-1].get("authorization") != "Basic YTpi":
+            return self.status or 401, {}, b""
+        return super().respond(path, body)
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "is_unknown"),
+    [
+        (401, r"^Not run: .* HTTP 401 \(Unauthorized\)\.$", False),
+        (502, "HTTP 502.*may have run", True),
+    ],
+)
+def test_auth_logs_in_and_a_later_http_error_is_named(status, words, is_unknown):
+    with Guarded() as http, MCPServer(http.url, auth=httpx2.BasicAuth("a", "b")) as server:
+        tools = ToolRegistry(server)
+        assert tools.invoke("blob") == "a,b"
+        http.status = status
+        with pytest.raises(ToolError, match=words) as caught:
+            tools.invoke("blob")
+    assert isinstance(caught.value, OutcomeUnknown) == is_unknown

@@ -28,7 +28,7 @@ from ..values.errors import Halt, OutcomeUnknown
 from ..values.history import CallEvent, events_of, open_timeline, timeline, walk
 from ..values.message import Message, ToolCall
 from ..values.run import Run
-from ..values.story import Judged, Status
+from ..values.story import Judged, Status, lines_confirmed
 from .progress import ActiveCall
 
 _stragglers = PerProcess[dict[Straggler, None]](dict)
@@ -225,6 +225,7 @@ class Ticket:
             self.tick,
             is_given=is_given,
             roles=roles_allowing(slot) if is_allowed else frozenset(),
+            confirmed=lines_confirmed(slot.decision) if is_allowed else None,
             earlier=self._newest_end(has_next_attempt=True) if self.admitted else None,
             replaced_tick=attempts[-1].began if is_repeat else 0,
             stragglers=[each for each in stragglers() if not self._repeats(each, call)],

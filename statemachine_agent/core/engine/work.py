@@ -76,7 +76,8 @@ async def dispatch(step: Step) -> Run:
     if reply.tool_calls or reply.stop == "continue":
         run = await run_open_calls(step)
     elif reply.stop == "length":
-        return run.halt("truncated", "The model's answer was cut off at the output cap.")
+        hint = "Thinking counts towards it too. To allow more, raise the agent's max_tokens."
+        return run.halt("truncated", f"The model's answer was cut off at the output cap. {hint}")
     elif reply.text.strip():
         run = run.propose(reply.text)
     elif run.empty_replies:

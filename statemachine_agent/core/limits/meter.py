@@ -20,6 +20,13 @@ _DENSE, _DENSE_WEIGHT = "[\u2e80-\ud7af]", 4
 The pattern is compiled on first use, because its wide range takes milliseconds.
 """
 
+_LONG_PIECE = 100_000
+# A table for `bytes.translate`: whitespace becomes a space, the first byte of a dense character
+# becomes "#", and all else is "a".
+_BYTE_CLASSES = bytes(
+    ord(" " if bytes([b]).isspace() else "#" if 0xE3 <= b <= 0xEC else "a") for b in range(256)
+)
+
 
 class Written:
     """Counts the pieces of a reply as they come, and gives the fewest tokens that they can be."""
@@ -30,7 +37,9 @@ class Written:
         self._is_in_a_word = False
 
     def add(self, piece: str) -> None:
-        if piece:
+        if len(piece) > _LONG_PIECE:
+            self._add_long(piece)
+        elif piece:
             goes_on_with_a_word = self._is_in_a_word and not piece[0].isspace()
             self._words += len(piece.split()) - goes_on_with_a_word
             self._is_in_a_word = not piece[-1].isspace()
@@ -38,6 +47,14 @@ class Written:
             if not piece.isascii():
                 self.characters += (_DENSE_WEIGHT - 1) * len(re.findall(_DENSE, piece))
             self.pieces += 1
+
+    def _add_long(self, piece: str) -> None:
+        """Count by bytes. That misses a few words, and builds no list of millions of them."""
+        classes = piece.encode(errors="replace").translate(_BYTE_CLASSES)
+        self._words += classes.count(b" a")
+        self._is_in_a_word = not piece[-1].isspace()
+        self.characters += len(piece) + (_DENSE_WEIGHT - 1) * classes.count(b"#")
+        self.pieces += 1
 
     @property
     def least_tokens(self) -> int:

@@ -239,8 +239,10 @@ def slots_for(reply: Reply, position: int) -> tuple[Slot, ...]:
 def edited(slot: Slot, arguments: Any, *, is_shown: bool = False) -> Slot:
     """The call gets other arguments. `is_shown` says that a person has seen the old ones."""
     shown = slot.shown or (slot.call if is_shown else None)
-    if slot.needs and arguments != slot.call.arguments:  # A rule's words were about the old ones.
-        slot = replace(slot, needs=tuple(Need(each.roles) for each in slot.needs))
+    if slot.needs and arguments != slot.call.arguments:
+        # The question was about the old arguments, and so is any answer that has the old id.
+        slot = replace(slot, needs=tuple(replace(each, text="") for each in slot.needs))
+        slot = with_pending_id(slot, f"{slot.pending_id}+") if is_shown else slot
     return replace(_with_call(slot, slot.call.replace(arguments=arguments)), shown=shown)
 
 
@@ -262,10 +264,12 @@ def held(slot: Slot, keeps_decisions: bool = False) -> Slot:
 def held_by_rule(slot: Slot, call: ToolCall, rule: str, needs: tuple[Need, ...], tick: int) -> Slot:
     """A rule makes the call wait for people, with the arguments that the rule saw."""
     is_as_allowed = bool(slot.allowed and is_same_call(slot.allowed, call))
-    totals = (slot.judged or NOT_JUDGED).totals
+    old = slot.judged or NOT_JUDGED
+    others = dict.fromkeys(e for e in (*old.askers, *(n.rule for n in needs)) if e and e != rule)
+    judged = Judged(asked_by=rule, asked_at=tick, totals=old.totals, also_asked_by=tuple(others))
     slot = held(_with_call(slot, call), keeps_decisions=is_as_allowed)
-    needs = () if set(needs) == {ANY_APPROVAL} else needs
-    return replace(slot, needs=needs, judged=Judged(asked_by=rule, asked_at=tick, totals=totals))
+    needs = () if all(each.roles == ANY_APPROVAL.roles for each in needs) else needs
+    return replace(slot, needs=needs, judged=judged)
 
 
 def with_pending_id(slot: Slot, pending_id: str) -> Slot:

@@ -34,14 +34,16 @@ def questions_about(slot: Slot) -> list[Question]:
     if any(each.roles == (USER_ROLE,) for each in needs):
         roles = [USER_ROLE]
     call = slot.call.replace(id=slot.pending_id or slot.call.id)
-    plain = _plain_question(call)
+    plain = _plain_question(call, dict(pair for each in needs for pair in each.defaults))
     to_user = "\n".join(dict.fromkeys(e.text or plain for e in needs if USER_ROLE in e.roles))
     return [Question(call.id, call, r, to_user if r == USER_ROLE else plain) for r in roles]
 
 
-def _plain_question(call: ToolCall) -> str:
+def _plain_question(call: ToolCall, defaults: dict[str, str]) -> str:
     given = call.arguments if isinstance(call.arguments, dict) else {"arguments": call.arguments}
-    each = (f"{k}={json.dumps(v, ensure_ascii=False, default=str)}" for k, v in given.items())
+    shown = {k: json.dumps(v, ensure_ascii=False, default=str) for k, v in given.items()}
+    shown |= {name: value for name, value in defaults.items() if name not in shown}
+    each = (f"{name}={value}" for name, value in shown.items())
     return printable(f"Shall I run {call.name}({', '.join(each)})?")
 
 
@@ -61,6 +63,8 @@ def decision_on(
 
     To refuse a call, or to answer it, takes no role.
     """
+    if not isinstance(role, str):
+        raise TypeError(f'a role is text, such as "finance", and not {role!r}')
     decision = Decision(verdict, by, reason=reason, role=role, question=question_to_user(slot))
     asked = [each.role for each in questions_about(slot)]
     is_asked = role in asked or ("" in asked and role != USER_ROLE)

@@ -491,6 +491,9 @@ class Run:
     def edit_call(self, call_id: str, arguments: dict[str, Any]) -> Run:
         """Have a call run with other arguments. The history keeps those that the model wrote.
 
+        A call that waits for the user or for a role gets a new id, so that an answer to the old
+        question cannot allow it.
+
         Args:
             call_id: The id of a call in `batch` or in `pending`.
             arguments: The new arguments. They are validated when the call runs.

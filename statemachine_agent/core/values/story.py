@@ -45,9 +45,7 @@ class Decision:
     """Whether a function decided, such as an `Approval`'s `decide=`."""
     reason: str = attrs.field(default="", kw_only=True, repr=False)
     """The reason that was given for a denial."""
-    role: str = attrs.field(
-        default="", kw_only=True, repr=False, validator=attrs.validators.instance_of(str)
-    )
+    role: str = attrs.field(default="", kw_only=True, repr=False)
     """The role in which it was given, such as "finance". The role "user" confirms."""
     question: str = attrs.field(default="", kw_only=True, repr=False)
     """What the user was being asked about the call at that moment, if anything."""
@@ -79,6 +77,14 @@ def roles_in_force(newest: Decision | None) -> frozenset[str]:
     )
 
 
+def lines_confirmed(newest: Decision | None) -> frozenset[str] | None:
+    """The lines of the questions that the user said yes to; or None, if they wrote the call."""
+    own = [e for e in decisions_up_to(newest) if e.role == USER_ROLE and not e.is_cancelled]
+    if any(each.verdict == "edited" for each in own):
+        return None
+    return frozenset(line for each in own for line in each.question.splitlines())
+
+
 def was_edited(newest: Decision | None) -> bool:
     return any(each.verdict == "edited" for each in decisions_up_to(newest))
 
@@ -93,6 +99,10 @@ class Need(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=
     """The empty text stands for anybody but the user."""
     text: str = ""
     """What to ask the user, if a rule has its own words for that."""
+    rule: str = ""
+    """The name of the rule that needs it."""
+    defaults: tuple[tuple[str, str], ...] = ()
+    """The arguments that the call leaves to their defaults: each one's name, and its JSON."""
 
     def is_met_by(self, roles: Iterable[str]) -> bool:
         return any(role in self.roles or ("" in self.roles and role != USER_ROLE) for role in roles)
@@ -152,6 +162,13 @@ class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, g
     """The rules that only watch, and that it broke."""
     totals: tuple[tuple[int, str, str], ...] = ()
     """Each time that a total was read from a store: the tick, its name, and the exact amount."""
+    also_asked_by: tuple[str, ...] = ()
+    """Any other rules that made it wait, with `asked_by` or before it."""
+
+    @property
+    def askers(self) -> tuple[str, ...]:
+        """Every rule that made it wait."""
+        return (self.asked_by, *self.also_asked_by) if self.asked_by else ()
 
 
 class SubRuns:

@@ -16,7 +16,7 @@ from statemachine_agent import Context, Message, Run, Slot, ToolCall
 from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.machine.program import Program
 from statemachine_agent.core.values.history import CallEvent, timeline, walk
-from statemachine_agent.core.values.story import Need, roles_in_force
+from statemachine_agent.core.values.story import Need, roles_in_force, was_edited
 
 from ..enforce.knowledge import Knowledge
 from ..enforce.verdict import Verdict, needs_of, out_of_phase, reason_of
@@ -130,6 +130,8 @@ class Rejudging:
                     then = _in_the_calls_first_phase(book, known, item, first_phases)
                     finding = self._finding(book, then, item, run, position)
                     asked = when_asked.get((position, item.judged.asked_at))
+                    if asked and was_edited(item.decision):  # It waited with other arguments.
+                        asked = attrs.evolve(asked, needs=())
                     at_start[id(item.call)] = finding or (asked if asked and asked.asks else None)
                 elif item.status == "not_run":
                     yield Rejudged(position, item, self._finding(book, known, item, run, position))

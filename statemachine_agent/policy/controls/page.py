@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from ..language.holder import phases_of, rulebook_for, rulebooks_of
 from ..prover.proof import Proof
 from .sentences import functions_behind, sentence
 
-_ANSWER = "the final answer"
+_ANSWER, _WHOLE = "the final answer", "this conversation"
 
 
 class RuleCounts(NamedTuple):
@@ -46,6 +46,8 @@ class _Governed(NamedTuple):
     description: str
     rules: list[Require]
     other_checks: list[str]
+    spans: Mapping[Require, str] = {}
+    """For a sub-agent's own rule, what its totals cover. They start afresh with each task."""
 
     @property
     def is_free(self) -> bool:
@@ -111,14 +113,24 @@ def _governed_tools(program: Program) -> Iterator[_Governed]:
     for path, below in tree.items():
         within = "".join(f"{each.name} / " for each in path)
         books = [book for n in range(len(path) + 1) for book in rulebooks_of(tree[path[:n]])]
+        spans = {
+            rule: f"this one task of {path[n - 1].name}"
+            for n in range(1, len(path) + 1)
+            for book in rulebooks_of(tree[path[:n]])
+            for rule in book.rules
+        }
         for tool in (each for each in below.tools if each.name != DONE):
             rules = [rule for book in books for rule in book.of_tool(tool.name).rules]
             checks = list(_other_checks(below, tool))
             yield _Governed(
-                within + tool.name, tool.schema.description.partition("\n\n")[0], rules, checks
+                within + tool.name,
+                tool.schema.description.partition("\n\n")[0],
+                rules,
+                checks,
+                spans,
             )
         if rules := [rule for book in rulebooks_of(below) for rule in book.of_tool(DONE).rules]:
-            yield _Governed(within + _ANSWER, "", rules, [])
+            yield _Governed(within + _ANSWER, "", rules, [], spans)
 
 
 def _with_common_rules_apart(tools: list[_Governed]) -> Iterator[_Governed]:
@@ -150,16 +162,18 @@ def _other_checks(program: Program, tool: Tool[..., object]) -> Iterator[str]:
         yield f"{said[0].upper()}{said[1:]}."
 
 
-def _conditions(conditions: Iterable[Condition]) -> str:
-    return _list(map(_condition, conditions))
+def _conditions(conditions: Iterable[Condition], span: str = _WHOLE) -> str:
+    return _list(_condition(each, span) for each in conditions)
 
 
-def _condition(condition: Condition) -> str:
+def _condition(condition: Condition, span: str) -> str:
     if isinstance(condition, Joined):
         lead = "At least one of these:" if isinstance(condition, Either) else "All of these:"
-        return lead + _conditions(condition.parts)
+        return lead + _conditions(condition.parts, span)
     has_code = not isinstance(condition, Confirmed) and functions_behind(condition)
-    return _text(sentence(condition)) + (" <small>checked by code</small>" if has_code else "")
+    return _text(sentence(condition, span)) + (
+        " <small>checked by code</small>" if has_code else ""
+    )
 
 
 def _heading(rule: Require, number: int) -> str:
@@ -175,7 +189,8 @@ def _tool(tool: _Governed, numbers: dict[Require, int], counts: RuleCounts | Non
         why += "" if rule.enforce else "<p>A call that breaks this rule is counted, and runs.</p>"
         acted = f" <small>{_acted(rule, counts)}</small>" if counts else ""
         heading = f"<h4>{_heading(rule, numbers[rule])}{acted}</h4>"
-        parts.append(f"<div class=rule>{heading}{why}{_conditions(rule.conditions)}</div>")
+        conditions = _conditions(rule.conditions, tool.spans.get(rule, _WHOLE))
+        parts.append(f"<div class=rule>{heading}{why}{conditions}</div>")
     if tool.other_checks:
         parts.append(
             f"<div class=rule><h4>Other checks</h4>{_list(map(_text, tool.other_checks))}</div>"
@@ -208,7 +223,7 @@ def _table(tools: list[_Governed], numbers: dict[Require, int], counts: RuleCoun
     rows = []
     for rule, number in numbers.items():
         title = rule.name or one_line(
-            rule.why or " ".join(map(sentence, leaves(*rule.conditions))), 70
+            rule.why or " ".join(sentence(each, _WHOLE) for each in leaves(*rule.conditions)), 70
         )
         mark = "●" if rule.enforce else "○"
         cells = "".join(f"<td class=mark>{mark * (rule in each.rules)}</td>" for each in governed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ..language.amounts import Arg, Compare, Field, Total, totals_in
 from ..language.conditions import (
@@ -24,8 +25,11 @@ from ..language.wording import comparison, docstring_of
 _PERIODS = {"hour": "each hour", "day": "each day", "month": "each month"}
 
 
-def sentence(condition: Condition) -> str:
-    """What must be so for a condition that is not made of others to hold."""
+def sentence(condition: Condition, span: str) -> str:
+    """What must be so for a condition that is not made of others to hold.
+
+    `span` says what a total without a store covers, as in "this conversation".
+    """
     match condition:
         case Fact():
             return f"{_has_happened(condition, _for_its_key(condition, 'this'))}."
@@ -40,13 +44,13 @@ def sentence(condition: Condition) -> str:
         case Not(of=phase):
             return f"The work is not in the phase {phase.name}."
         case Compare(subject=Total() as total):
-            return f"With this call, {_total_in_words(total)} is {comparison(condition)}."
+            return f"With this call, {_total_in_words(total, span)} is {comparison(condition)}."
         case Compare(subject=Arg() | Field() as value):
             return f"The {_name_and_origin(value)} is {comparison(condition)}."
         case From(argument=argument):
             sources = ["the user has written it"] if condition.from_user else []
             sources += [f"{_one_of(condition.tools)} has returned it"] if condition.tools else []
-            return f"The {argument} is not made up: {', or '.join(sources)}."
+            return f"The {argument} is not made up: {', or '.join(sources)}. A default passes too."
         case Holds(function=function):
             return docstring_of(function) or f"The check {condition} passes. It has no description."
         case Confirmed():
@@ -81,18 +85,27 @@ def _has_happened(fact: Fact, key: str) -> str:
     did = "has been called" if fact.even_if_failed else "has succeeded"
     since = f", and {_one_of(fact.until)} has not been called for it since" if fact.until else ""
     since = since if fact.per else since.replace(" for it", "")
-    return f"{_one_of(fact.after)} {did}{key}{_checks(fact)}{since}"
+    checked = _last_result(fact, "and", "passed")
+    return f"{_one_of(fact.after)} {did}{key}{_counted_if(fact)}{since}{checked}"
 
 
 def _has_not_happened(fact: Fact, key: str) -> str:
     did = "has not been called" if fact.even_if_failed else "has not succeeded"
     undone = f", or else {_one_of(fact.until)} has succeeded since" if fact.until else ""
-    return f"{_one_of(fact.after)} {did}{key}{_checks(fact)}{undone}."
+    checked = _last_result(fact, "or", "failed")
+    return f"{_one_of(fact.after)} {did}{key}{_counted_if(fact)}{undone}{checked}."
 
 
-def _checks(fact: Fact) -> str:
-    checks = [docstring_of(each) or given_name(each) for each in (fact.where, fact.when) if each]
-    return "".join(f" (only counting it if: {each.rstrip('.')})" for each in checks)
+def _counted_if(fact: Fact) -> str:
+    return f" (only counting it if: {_check(fact.where)})" if fact.where else ""
+
+
+def _last_result(fact: Fact, joint: str, verb: str) -> str:
+    return f", {joint} its last result {verb} this check: {_check(fact.when)}" if fact.when else ""
+
+
+def _check(function: Any) -> str:
+    return (docstring_of(function) or given_name(function)).rstrip(".")
 
 
 def _name_and_origin(value: Arg | Field) -> str:
@@ -104,7 +117,7 @@ def _name_and_origin(value: Arg | Field) -> str:
     return f"{value.name} that {fact.after[0]} last gave{_for_its_key(fact, 'this')}"
 
 
-def _total_in_words(total: Total) -> str:
+def _total_in_words(total: Total, span: str) -> str:
     tools = " and ".join(total.tools)
     words = f"the number of calls to {tools}"
     if isinstance(total.of, Field):
@@ -113,7 +126,7 @@ def _total_in_words(total: Total) -> str:
         words = f"the sum of {total.of.name} over all calls to {tools}"
     words += f" for this {total.per}" if total.per else ""
     words += " for this account" if total.account else ""
-    words += ", in all conversations" if total.store else ", in this conversation"
+    words += ", in all conversations" if total.store else f", in {span}"
     return words + (f", counted afresh {_PERIODS[total.period]} (UTC)," if total.period else ",")
 
 

@@ -189,7 +189,9 @@ class RuleJudge:
             return awaited[-1].result()
 
         def verdict_on(stored: Mapping[str, Fraction]) -> tuple[Verdict, list[Breach]]:
-            verdict = Verdict(self._book, known, case.call, context, wait, case.roles, stored)
+            verdict = Verdict(
+                self._book, known, case.call, context, wait, case.roles, stored, case.confirmed
+            )
             return verdict, verdict.breaches()
 
         def verdict_with_store() -> tuple[Verdict, list[Breach]]:

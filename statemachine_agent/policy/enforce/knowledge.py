@@ -12,6 +12,7 @@ from statemachine_agent.core.judging import CUT_SHORT
 from statemachine_agent.core.values.call import attempts_of
 from statemachine_agent.core.values.dialogue import is_callers, is_goal
 from statemachine_agent.core.values.history import CallEvent, timeline
+from statemachine_agent.core.values.marks import mark_of
 
 from ..language.amounts import Arg, Field, Total
 from ..language.binding import RESULT
@@ -162,7 +163,7 @@ class Knowledge:
             self._add_users_words(message)
 
     def _add_users_words(self, message: Message) -> None:
-        if self._book.reads_user and is_callers(message):
+        if self._book.reads_user and is_callers(message) and mark_of(message) != "blocked":
             self.sources.setdefault(USER, Source(is_results=False)).add(message.content)
 
     def doubt_calls_to(self, tools: Iterable[str]) -> None:

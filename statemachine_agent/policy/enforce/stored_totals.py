@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
+from uuid import uuid4
 
 from statemachine_agent.core.values.story import Status
 from statemachine_agent.stores import StoreError
@@ -27,26 +28,49 @@ class StoredTotals:
         self._id, self._is_repeat = call_id, is_repeat
         self._accounts: dict[Total, Account] = {}
         self._amounts: dict[Total, Fraction] = {}
-        self._reserved: list[Total] = []
+        self._keyless: dict[Total, Account] = {}
+        """Where the calls without a key are counted. Each may have been for this call's key."""
+        self._reserved: dict[Total, str] = {}
+        """The id of this call's reservation in each total."""
+        self._of_keyless: dict[Total, Fraction] = {}
         self.before: dict[str, Fraction] = {}
         """What each total came to without this call, by its name."""
 
     def add(self, total: Total, key: Hashable, holder: str | None, amount: Fraction | None) -> None:
         """`amount` is what the call adds to the total; or None, if the call only reads it."""
         assert total.store
-        ends, key = end_of_period(total.period, time.time()), key_as_text(key)
-        identity: list[object] = ["total", total.name, total.period, ends, total.per, key, holder]
-        self._accounts[total] = Account.named(total.store, identity, ends)
+        store, ends = total.store, end_of_period(total.period, time.time())
+
+        def account_of(key: Hashable) -> Account:
+            name: list[object] = [
+                "total",
+                total.name,
+                total.period,
+                ends,
+                total.per,
+                key_as_text(key),
+                holder,
+            ]
+            return Account.named(store, name, ends)
+
+        self._accounts[total] = account_of(key)
+        if total.per and key is not None:
+            self._keyless[total] = account_of(None)
         self._amounts |= {} if amount is None else {total: amount}
 
     def read(self) -> None:
-        self.before = {t.name: self._of_others(each.read()) for t, each in self._accounts.items()}
+        self._of_keyless = {t: self._of_others(each.read()) for t, each in self._keyless.items()}
+        for total, account in self._accounts.items():
+            self._note_balance(total, account.read())
+
+    def _note_balance(self, total: Total, balance: Balance) -> Fraction:
+        self.before[total.name] = self._of_others(balance) + self._of_keyless.get(total, 0)
+        return self.before[total.name]
 
     def reserve(self, bounds: Mapping[Total, Fraction]) -> bool:
         """Reserve all the amounts; or none, if one no longer fits a bound that the verdict used."""
         try:
             for total in self._amounts:
-                self._reserved.append(total)  # Even a write that fails may have gone through.
                 if not self._accounts[total].update(partial(self._reserve_in, total, bounds)):
                     self.settle("not_run")
                     return False
@@ -56,13 +80,19 @@ class StoredTotals:
         return True
 
     def _reserve_in(self, total: Total, bounds: Mapping[Total, Fraction], balance: Balance) -> bool:
-        before = self.before[total.name] = self._of_others(balance)
+        before = self._note_balance(total, balance)
+        self._reserved.pop(total, None)
         if fits := total not in bounds or before + self._amounts[total] <= bounds[total]:
-            balance.reserved[self._id] = self._amounts[total]
+            # Another copy of this run, which was resumed twice, may have reserved under the id.
+            is_taken = self._id in balance.reserved and not self._is_repeat
+            reservation = f"{self._id} {uuid4().hex}" if is_taken else self._id
+            self._reserved[total] = reservation  # Even a write that fails may have gone through.
+            balance.reserved[reservation] = self._amounts[total]
         return fits
 
     def _of_others(self, balance: Balance) -> Fraction:
-        reserved = (amount for call, amount in balance.reserved.items() if call != self._id)
+        own = self._id if self._is_repeat else None
+        reserved = (amount for call, amount in balance.reserved.items() if call != own)
         return Fraction(sum(reserved, balance.spent))
 
     def settle(self, status: Status) -> None:
@@ -70,9 +100,9 @@ class StoredTotals:
         if status == "unknown" or (self._is_repeat and status != "ok"):
             return
         while self._reserved:
-            total = self._reserved.pop()
+            total, reservation = self._reserved.popitem()
             amount = self._amounts[total] if status == "ok" else 0
             with suppress(StoreError):
                 self._accounts[total].update(
-                    partial(Balance.settle, reservation=self._id, amount=amount)
+                    partial(Balance.settle, reservation=reservation, amount=amount)
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from fractions import Fraction
 from itertools import product
@@ -66,9 +67,10 @@ class Verdict:
         wait: Wait,
         roles: frozenset[str],
         stored: Mapping[str, Fraction],
+        confirmed: frozenset[str] | None = None,
     ) -> None:
         """`stored` has what the totals of a store came to. Others are read from the transcript."""
-        self._roles, self._stored = roles, stored
+        self._roles, self._stored, self._confirmed = roles, stored, confirmed
         self.bounds_met: dict[Total, Fraction] = {}
         """For each total, the lowest bound that an enforced rule has found it to be within."""
         self._is_enforcing = True
@@ -100,22 +102,37 @@ class Verdict:
                 people += missing
         if not (lacking := even_if_approved or lacking):
             return None
-        needs = () if even_if_approved else self._needs(people)
+        needs = () if even_if_approved else self._needs(rule, people)
         keys = (each.key for each in leaves(*lacking) if isinstance(each, From))
         for function in (*(each.function for each in functions_in(*lacking)), *keys):
             if raised := self.errors.get(id(function)):
                 return Breach(rule.written, (NOT_CHECKED,), needs, raised[1])
         return Breach(rule.written, tuple(map(self._advice, lacking)), needs)
 
-    def _needs(self, people: _Missing) -> tuple[Need, ...]:
+    def _needs(self, rule: Require, people: _Missing) -> tuple[Need, ...]:
         """Nobody is asked, if the question to the user cannot be written."""
-        needs = []
+        needs, given = [], self._call.arguments
+        defaults = tuple(
+            (name, json.dumps(value, ensure_ascii=False, default=str))
+            for name, value in self._arguments.items()
+            if name not in given and value is not IN_DOUBT
+        )
         for any_of in people:
             asks = [e.ask for e in any_of if isinstance(e, Confirmed) and e.ask is not None]
             if not all(texts := list(map(self._question, asks))):
                 return ()
-            needs.append(Need(tuple(dict.fromkeys(e.role for e in any_of)), "\n".join(texts)))
+            roles = tuple(dict.fromkeys(each.role for each in any_of))
+            needs.append(Need(roles, "\n".join(texts), str(rule.written), defaults))
         return tuple(needs)
+
+    def _has_decided(self, person: Person) -> bool:
+        """A yes counts only while the question is the same. A price may change during the wait."""
+        if not Need((person.role,)).is_met_by(self._roles):
+            return False
+        if not isinstance(person, Confirmed) or person.ask is None or self._confirmed is None:
+            return True
+        lines = self._question(person.ask).splitlines()
+        return bool(lines) and self._confirmed.issuperset(lines)
 
     def _question(self, ask: Holds) -> str:
         try:
@@ -147,13 +164,20 @@ class Verdict:
                 )
         if isinstance(lacking, Compare) and read and not all(s.truth for _, s in states):
             lacking = read[0]  # The model must first get the result that has the field.
-        return advice(lacking, self._arguments, self._book.phases)
+        said = advice(lacking, self._arguments, self._book.phases)
+        return f"{said} It is text, and not a number." if self._compares_text(lacking) else said
+
+    def _compares_text(self, condition: Condition) -> bool:
+        if not isinstance(condition, Compare) or isinstance(condition.subject, Total):
+            return False
+        values = self._known.values_of(condition.subject, self._name, self._arguments)
+        return condition.how != "is_in" and any(isinstance(each, str) for each in values)
 
     def _missing(self, condition: Condition) -> _Missing:
         missing: _Missing = []
         match condition:
-            case Person(role=role):
-                return [] if Need((role,)).is_met_by(self._roles) else [(condition,)]
+            case Person():
+                return [] if self._has_decided(condition) else [(condition,)]
             case Both(parts=parts):
                 for each in parts:
                     if (more := self._missing(each)) is _NOBODY_CAN_HELP:

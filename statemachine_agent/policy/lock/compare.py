@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from statemachine_agent import Agent
 from statemachine_agent.core.machine.program import Program
+from statemachine_agent.stores import Store
 
 from ..language.amounts import Arg, Compare, totals_in
 from ..language.conditions import (
@@ -89,7 +90,12 @@ def changes_since(agent: Agent, lock: str, folder: Path) -> Changes:
     """Compare an agent with the text of a lock file, by the rules of that file's version."""
     (version, recorded), agents, digests = parsed(lock), tree_of(agent), _digests(folder)
     is_old, changes = version < VERSION, Changes([], [], version)
-    identify = first_identity if is_old else digests.identity
+
+    def identify(thing: object) -> str:
+        if isinstance(thing, Store | bool):  # A lock says only that a total has a store.
+            return "a store"
+        return first_identity(thing) if is_old else digests.identity(thing)
+
     for path, each in agents.items():
         where, program = f"sub-agent {' / '.join(path)}: " if path else "", each.program
         if (then := recorded.get(path)) is None:

@@ -19,8 +19,9 @@ from statemachine_agent.core.machine.table import LOOP
 from statemachine_agent.stores import Quota
 from statemachine_agent.tools import Files, MCPServer, Shell
 
-from ..language.conditions import APPROVED
+from ..language.conditions import APPROVED, Confirmed, leaves
 from ..language.holder import rulebooks_of
+from ..language.wording import label
 from .digest import Digests
 from .powers import Powers
 from .schemas import without_prose
@@ -53,11 +54,22 @@ def add_settings(powers: Powers, agent: Agent, digests: Digests) -> None:
 def _gates_of_confirmations(agent: Agent, digests: Digests) -> Iterator[tuple[str, str]]:
     """A proof takes all confirmations for one, so their words and their yes are recorded here."""
     for book in rulebooks_of(agent.program):
-        for tool, each in ((t, c) for t in book.rules_on for c in book.confirmations_of(t)):
-            ask = "the arguments" if each.ask is None else digests.identity(each.ask.function)
-            yield tool, f"the user's question comes from {ask}"
-            is_yes = digests.identity(each.is_yes) if each.is_yes else "the usual words"
-            yield tool, f"the user's yes is known by {is_yes}"
+        for tool, rules in book.rules_on.items():
+            has_several = len(book.confirmations_of(tool)) > 1
+            for rule, each in ((r, c) for r in rules for c in leaves(*r.conditions)):
+                if not isinstance(each, Confirmed):
+                    continue
+                # Where the rule has another way, it decides whether this question is the one asked.
+                is_sure = any(each is condition for condition in rule.conditions)
+                when = (
+                    ""
+                    if is_sure or not has_several
+                    else f", under {' & '.join(map(label, rule.conditions))}"
+                )
+                ask = "the arguments" if each.ask is None else digests.identity(each.ask.function)
+                yield tool, f"the user's question comes from {ask}{when}"
+                is_yes = digests.identity(each.is_yes) if each.is_yes else "the usual words"
+                yield tool, f"the user's yes is known by {is_yes}"
 
 
 def _add_tool(powers: Powers, tool: Tool[..., Any], digests: Digests) -> None:

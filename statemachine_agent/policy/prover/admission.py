@@ -181,8 +181,9 @@ class Admission:
         of: Hashable = subject.of and subject.of.name
         if isinstance(subject.of, Field):
             of = of, self._model.variable_name(holder, subject.of.fact)
-        # A stored total is found by its name. Any other is the same whatever it is called.
-        stored = subject.name, subject.period, self._model.identify(subject.account)
+        # A stored total is found by its store and its name. Any other may be called anything.
+        where = str(self._model.identify(subject.store))
+        stored = where, subject.name, subject.period, self._model.identify(subject.account)
         return holder, frozenset(subject.tools), of, subject.per, stored if subject.store else None
 
     def _all(self, needs: Iterable[list[Option]]) -> list[Option]:

@@ -55,10 +55,8 @@ def _difference(judged: Rejudged) -> str | None:
         return f"{name} is refused by {finding.rule}, and in the saved run it was not"
     roles = roles_in_force(end.decision)
     has_all_decisions = all(need.is_met_by(roles) for need in finding._needs)
-    # A call that was denied needed no more decisions. An edit may have made some needless.
-    if not (
-        has_all_decisions or (asked_by and (end.status == "not_run" or was_edited(end.decision)))
-    ):
+    was_denied = asked_by and end.status == "not_run"  # It then needed no more decisions.
+    if not (has_all_decisions or was_denied):
         return f"{name} waits for approval under {finding.rule}, and in the saved run it did not"
     return None
 
