@@ -122,6 +122,9 @@ class OpenAIChatModel(Adapter):
         if server == SERVERS["ollama"]:  # It ignores both fields.
             refuse_forced_call(request, "a model on Ollama")
             refuse_strict_tools(request, "Ollama")
+        named = [each for each in request.tools if each.name == request.tool_choice]
+        if named and server == SERVERS["local"]:  # llama.cpp ignores a choice that names a tool.
+            request = request.replace(tools=named, tool_choice="required")
         body = chat_body(request, self._vendor, server)
         body = self._options.around(body, request, chat_tool_choice)
         if self._marks_prompt:

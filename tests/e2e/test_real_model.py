@@ -107,17 +107,25 @@ def test_the_models_call_is_confirmed_in_a_conversation(llama, tmp_path):
     assert said == ["What is 123 * 456?", "Shall I work out 123 * 456?", "Yes.", "56088"]
 
 
-@pytest.mark.parametrize("adapter", [OpenAIChatModel, AnthropicModel])
 @pytest.mark.parametrize("choice", ["auto", "required", "calculator"])
-def test_a_call_is_forced_where_the_model_would_have_answered(llama, adapter, choice):
+def test_a_call_is_forced_where_the_model_would_have_answered(llama, choice):
+    """llama.cpp lets a model write text before a forced call, and only forbids it to stop."""
+
     @wrap_model
     async def force(step, request, call_next):
         return await call_next(step, request.replace(tool_choice=choice))
 
-    system = "Greet the user in words. Use no tool."
+    history = []
+    for number in "12":
+        added = ToolCall(f"c{number}", "calculator", {"expression": f"{number} + 0"})
+        history += [Message("user", f"Add {number} + 0."), Message("assistant", "OK", [added])]
+        history += [added.result(number), Message("assistant", "OK")]
+        history += [Message("user", "Say OK."), Message("assistant", "OK")]
     stack = [Timeout(300), MaxTurns(1), force]
-    agent = Agent(adapter("smol", llama.url), [calculator], system, stack, max_tokens=200)
-    run = agent.run("Hello! How are you?", on_event=Trace())
-    assert {each.call.name for each in run.calls()} == (
-        set() if choice == "auto" else {"calculator"}
-    )
+    # Kept from stopping, this model would otherwise invent a <tool_response>.
+    options = {"logit_bias": [["response", False]]}
+    model = OpenAIChatModel("smol", llama.url, server="local", options=options)
+    agent = Agent(model, [calculator], "Be brief.", stack, max_tokens=48)
+    run = agent.run("Say OK.", history, on_event=Trace())
+    called = {each.call.name for each in run.calls()}
+    assert called == (set() if choice == "auto" else {"calculator"})

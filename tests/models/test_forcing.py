@@ -119,3 +119,14 @@ def test_a_parameter_that_strict_mode_cannot_describe_is_named_as_the_cause(serv
 
     with pytest.raises(ModelError, match="'free' has strict=True, and strict mode cannot describe"):
         api.ask(server, request=request(tools=[tool(free, strict=True).schema]))
+
+
+def test_a_local_server_is_offered_only_the_tool_that_is_named(server):
+    CHAT.play(server, CHAT.body("Hi."), stream=True)
+    asked = request("ship", [ship.replace(name="other").schema, ship.schema])
+    asyncio.run(CHAT.model("m", server.url, server="local").complete(asked))
+    sent = server.bodies[0]
+    assert (sent["tool_choice"], [each["function"]["name"] for each in sent["tools"]]) == (
+        "required",
+        ["ship"],
+    )
