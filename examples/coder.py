@@ -33,7 +33,8 @@ def has_passed(result: str) -> bool:
     return result == "passed"
 
 
-tested = Fact("tested", after=run_tests, when=has_passed, until=write_file)
+# `run_tests` is in `until` too, so that a later run of it that raises an error ends the fact.
+tested = Fact("tested", after=run_tests, when=has_passed, until=[write_file, run_tests])
 
 explore = Phase("explore", [read_file], to="edit")
 edit = Phase(

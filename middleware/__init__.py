@@ -2,6 +2,7 @@
 
 from .context.history_window import HistoryWindow
 from .context.inbox import Inbox
+from .context.redact import Redact
 from .context.select_tools import SelectTools
 from .context.summarize import Summarize
 from .context.system_prompt import SystemPrompt
@@ -39,6 +40,7 @@ __all__ = [
     "Lenient",
     "MaxTurns",
     "RateLimit",
+    "Redact",
     "Retry",
     "SelectTools",
     "Stack",

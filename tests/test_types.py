@@ -16,6 +16,7 @@ from typing import assert_type
 
 from statemachine_agent import Agent, Context, Run, tool
 from statemachine_agent.middleware import DoneTool
+from statemachine_agent.stores import Conversation
 from statemachine_agent.tools import Files, calculator
 
 
@@ -44,6 +45,13 @@ def use(agent: Agent, run: Run, context: Context[Fix]) -> None:
     # Each checker is set to report an ignore that is not needed, so these must be errors.
     count(1)  # type: ignore
     agent.run("Go.", dep=1)  # type: ignore
+    typed = Agent[Fix](agent.model)
+    typed.run("Go.", deps=Fix("a"))
+    typed.run("Go.", deps="wrong type")  # type: ignore
+    typed.replace(system="").step(run, deps=1)  # type: ignore
+    Conversation("s.db", "ann").run(typed, "Go.", deps=1)  # type: ignore
+    Agent(agent.model).run("Go.", deps=1)
+    use(typed, agent.run("Go.", deps=1), context)
 """
 
 
@@ -53,7 +61,9 @@ def project(tmp_path_factory):
     for page in filter(python_in, PAGES):
         (folder / f"page_{page.stem.replace('-', '_')}.py").write_text("".join(python_in(page)))
     (folder / "results.py").write_text(TYPED_RESULTS)
-    shutil.copytree(ROOT / "examples", folder / "examples")
+    # observers.py needs packages that only its own test installs.
+    ignored = shutil.ignore_patterns("observers.py")
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=ignored)
     return folder
 
 

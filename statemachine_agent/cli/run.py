@@ -127,7 +127,7 @@ def _start(driver: Driver, goal: str, name: str | None, last: Run | None) -> Run
         return Conversation(driver.store, name).start(driver.agent, goal)
     if last and (questions := questions_to_user(last)):
         if all(says_yes(driver.agent, message, each) for each in questions):
-            return confirmed(last, questions, goal)
+            return confirmed(last, questions, message.content)
         last = driver.withdraw(last)
     started = driver.agent.start(goal, last.messages if last else ())
     return started.with_notes_of(last) if last else started

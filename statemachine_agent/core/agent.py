@@ -6,7 +6,7 @@ import warnings
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from copy import deepcopy
 from inspect import signature
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from ..models.given import as_model
 from . import middleware as middleware_module
@@ -14,6 +14,7 @@ from .concurrency.blocking import iterate, wait_for
 from .concurrency.clock import Clock
 from .engine.layers import nest
 from .engine.loop import drive
+from .engine.redaction import Redactor
 from .engine.scope import Scope, scope_of, step_of
 from .engine.stream import stream
 from .functions.context import Context
@@ -39,10 +40,18 @@ Goal = str | Message | Run
 """What to do, as text or as a user's message with images; or a run that is under way."""
 
 
-class RunOptions(TypedDict, total=False):
+if TYPE_CHECKING:  # Python 3.11 has no defaults for type variables, and only a checker needs one.
+    import typing_extensions
+
+    Deps = typing_extensions.TypeVar("Deps", default=Any)
+else:
+    Deps = TypeVar("Deps")
+
+
+class RunOptions(TypedDict, Generic[Deps], total=False):
     """The keywords that `Agent.run`, `step` and `stream` take. None of them is kept in the run."""
 
-    deps: Any
+    deps: Deps
     """Any object. Tools get it as `context.deps`, and middleware as `step.deps`."""
     on_event: Observer | None
     """A function, sync or async, that is called with each event on the run's event loop."""
@@ -56,12 +65,14 @@ class RunOptions(TypedDict, total=False):
     """
 
 
-class Agent:
+class Agent(Generic[Deps]):
     """A model, tools and middleware, which together run as a state machine.
 
     An agent holds no run's state, so one agent serves many runs, threads and tasks at once. It
     cannot be changed; `replace` makes a changed copy. It can be deep-copied and pickled, and a part
     that cannot is named in a `TypeError`.
+
+    Write `Agent[Shop](...)`, and a type checker makes sure that each run's `deps` is a `Shop`.
 
     Args:
         model: An object with `complete(request)`, or a spec such as "anthropic:NAME".
@@ -155,7 +166,7 @@ class Agent:
 
     def _state(self) -> dict[str, Any]:
         """The constructor's arguments, and a subclass's attributes. The rest is compiled again."""
-        compiled = ("program", "stack", "bounds", "_hooks")
+        compiled = ("program", "stack", "bounds", "_hooks", "__orig_class__")
         state = {name: value for name, value in vars(self).items() if name not in compiled}
         own_tools = [each for each in self.tools if each not in self.program.middleware_tools]
         return state | {"tools": own_tools}
@@ -170,7 +181,7 @@ class Agent:
             ("its clock", self.clock),
         ]
 
-    def replace(self, **changes: Any) -> Agent:
+    def replace(self, **changes: Any) -> Agent[Deps]:
         """Make a changed copy.
 
         Args:
@@ -240,10 +251,14 @@ class Agent:
             ValueError: The goal is empty, or the history has a result with no call before it.
             TypeError: The goal is neither text nor a user's message.
         """
-        return new_run(goal, history).replace(state=self.program.first_state)
+        run = new_run(goal, history).replace(state=self.program.first_state)
+        if functions := self.program.redactions:
+            redacted = Redactor(functions).message(run.messages[-1])
+            run = run.replace(messages=run.messages[:-1].plus(redacted))
+        return run
 
     def run(
-        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
+        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions[Deps]]
     ) -> Run:
         """Run the agent until it is done, halted or paused, and wait for that.
 
@@ -267,7 +282,7 @@ class Agent:
         return wait_for(self.arun(goal, history, **for_sync_code(options)))
 
     async def arun(
-        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
+        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions[Deps]]
     ) -> Run:
         """Run the agent until it is done, halted or paused, on the caller's event loop.
 
@@ -286,7 +301,7 @@ class Agent:
         """
         return await drive(self._scope(goal, history, **options))
 
-    def step(self, run: Run, **options: Unpack[RunOptions]) -> Run:
+    def step(self, run: Run, **options: Unpack[RunOptions[Deps]]) -> Run:
         """Fire exactly one transition, and wait for it. In async code, use `astep`.
 
         Args:
@@ -302,7 +317,7 @@ class Agent:
         """
         return wait_for(self.astep(run, **for_sync_code(options)))
 
-    async def astep(self, run: Run, **options: Unpack[RunOptions]) -> Run:
+    async def astep(self, run: Run, **options: Unpack[RunOptions[Deps]]) -> Run:
         """Fire exactly one transition, on the caller's event loop.
 
         Args:
@@ -321,7 +336,7 @@ class Agent:
         return await drive(self._scope(run, (), **options), once=True)
 
     def stream(
-        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
+        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions[Deps]]
     ) -> Generator[Event, None, None]:
         """Run the agent, and yield its events on the caller's thread.
 
@@ -339,7 +354,7 @@ class Agent:
         return iterate(self.astream(goal, history, **for_sync_code(options)))
 
     def astream(
-        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions]
+        self, goal: Goal, history: Iterable[Message] = (), **options: Unpack[RunOptions[Deps]]
     ) -> AsyncGenerator[Event, None]:
         """Run the agent on the caller's event loop, and yield its events.
 
@@ -366,13 +381,12 @@ class Agent:
         goal: Goal,
         history: Iterable[Message],
         reader: Observer | None = None,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[Deps]],
     ) -> Scope:
         """Check the arguments of one call to `run`, `step` or `stream`, and set that call up."""
         check_options("a run", options, RunOptions)
         if (stop := options.get("stop")) is not None and not hasattr(stop, "is_set"):
             raise TypeError(f"stop= takes a threading.Event or an asyncio.Event, not {stop!r}")
-        run = self._run_to_advance(goal, history)
         given = options.get("parent")
         if given is not None and not isinstance(given, Context | Step):
             raise TypeError(f"parent= takes a tool's context or a state's step, not {given!r}")
@@ -386,6 +400,7 @@ class Agent:
             if call is None and scope_of(parent).judges:
                 _warn_unless_declared(self, above, parent.transition)
             agent = above.as_sub_agent(self, call is not None and above.pauses_for(call.name))
+        run = agent._run_to_advance(goal, history)  # noqa: SLF001
         return Scope(agent, run, deps, observers, stop, parent, call)
 
     def _run_to_advance(self, goal: Goal, history: Iterable[Message]) -> Run:

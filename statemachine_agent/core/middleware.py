@@ -73,6 +73,48 @@ class Step(Struct, frozen=True, eq=False):
         return self._scope.now()
 
     @property
+    def time(self) -> float:
+        """The Unix time at which this transition began. A replay gives the saved one."""
+        return self._scope.time
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """The run's notes as they are now, with what parallel calls have written."""
+        return self._scope.notes()
+
+    def note(self, key: str, value: object, lasting: bool = False) -> None:
+        """Keep a value in the run's notes, where it is saved with the run. It works in any hook.
+
+        Args:
+            key: Its name. Names that start with "statemachine_agent." are taken.
+            value: Any JSON value. It is kept as a load would give it, so a tuple becomes a list.
+            lasting: Whether the next run of the conversation begins with this note.
+
+        Raises:
+            TypeError: The value is not JSON.
+            ContractError: The run has already come back to its caller.
+        """
+        self._scope.note(key, value, lasting, self._is_in_a_call)
+
+    def tell(self, text: str) -> None:
+        """Send the model a user message at the start of the next turn. It works in any hook.
+
+        Args:
+            text: The text of that message.
+
+        Raises:
+            TypeError: It is not text.
+            ContractError: The run has already come back to its caller.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"step.tell takes text, not {type(text).__name__}")
+        self._scope.tell(text, self._is_in_a_call)
+
+    @property
+    def _is_in_a_call(self) -> bool:
+        return bool(self._model_call or self._tool_call)
+
+    @property
     def elapsed(self) -> float:
         """The seconds that the run has taken so far, this transition included."""
         return self._scope.elapsed()
@@ -104,7 +146,8 @@ class Step(Struct, frozen=True, eq=False):
         """A changed step, to hand to `call_next` or to `ask` with.
 
         Args:
-            run: The run for the inner layers to work on.
+            run: The run for the inner layers to work on. In `wrap_model` and `wrap_tool`, which
+                return no run, its new notes and feedback are kept as by `note` and `tell`.
             model: The model for them to call.
             deadline: An earlier deadline, on the clock of `now`; a later one changes nothing. A
                 model call or tool call that passes it fails, and the run goes on.
@@ -117,6 +160,8 @@ class Step(Struct, frozen=True, eq=False):
         Raises:
             ValueError: `limits` names "seconds", or a quantity that the stack does not bound.
         """
+        if run is not None and self._is_in_a_call:
+            self._scope.keep_additions(self.run, run)
         return Step(
             self._scope,
             self.transition,
@@ -222,7 +267,7 @@ class Middleware:
     Override the hooks that you need, and declare what they do in the attributes below. Diagrams
     are drawn from the declarations, so an outcome that is not declared is a `ContractError`.
 
-    Keep a run's state in `run.notes`, never on `self`: one instance serves many runs at once.
+    Keep a run's state in `step.notes`, never on `self`: one instance serves many runs at once.
     """
 
     on: Collection[str] | None = None
@@ -391,6 +436,12 @@ class SharedBudget(Middleware):
         return None
 
 
+class Redacting(Middleware):
+    """The base of `Redact`. The engine applies its function, inside all middleware."""
+
+    function: Callable[[str], str]
+
+
 class _Engine(Protocol):
     """What a step asks of the engine. `engine/scope.py` provides it."""
 
@@ -398,7 +449,12 @@ class _Engine(Protocol):
     deps: Any
     parent: Step | None
     now: Callable[[], float]
+    time: float
 
+    def notes(self) -> Mapping[str, Any]: ...
+    def note(self, key: str, value: object, lasting: bool, is_in_a_call: bool) -> None: ...
+    def tell(self, text: str, is_in_a_call: bool) -> None: ...
+    def keep_additions(self, before: Run, run: Run) -> None: ...
     def elapsed(self) -> float: ...
     def snapshot(self) -> Run: ...
     def estimate(self, step: Step, request: Request) -> int: ...

@@ -10,7 +10,7 @@ from inspect import isawaitable
 from typing import Any, Unpack
 
 from statemachine_agent import Agent, Clock, Message, Run, RunEnded
-from statemachine_agent.core.agent import RunOptions, for_sync_code
+from statemachine_agent.core.agent import Deps, RunOptions, for_sync_code
 from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.concurrency.threads import before_exit, in_thread
 
@@ -58,12 +58,12 @@ class Conversation:
 
     def run(
         self,
-        agent: Agent,
+        agent: Agent[Deps],
         message: str | Message,
         *,
         if_paused: IfPaused = "refuse",
         answering: Iterable[str] | None = None,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[Deps]],
     ) -> Run:
         """Load the conversation, run the agent on a new message, and save the run as it goes.
 
@@ -100,12 +100,12 @@ class Conversation:
 
     async def arun(
         self,
-        agent: Agent,
+        agent: Agent[Deps],
         message: str | Message,
         *,
         if_paused: IfPaused = "refuse",
         answering: Iterable[str] | None = None,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[Deps]],
     ) -> Run:
         """Run the agent on a new message and save the run as it goes: `run` for async code.
 

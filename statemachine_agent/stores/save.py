@@ -54,18 +54,19 @@ class Save(Middleware):
 
     @asynccontextmanager
     async def attend(self, step: Step) -> AsyncIterator[Callable[[Event], object]]:
-        journal, numbers, saved_batch = Journal(self.store), count(1), step.run.batch
+        journal, numbers = Journal(self.store), count(1)
+        saved = step.run.batch, step.run.notes
 
         def observe(event: Event) -> Awaitable[None] | None:
-            nonlocal saved_batch
+            nonlocal saved
             is_own = event.run.id == run_id
             if not _needs_saving(event, is_own):
                 return None
             run = step.snapshot()
             # A call counts as started from one of these two events, so the other has no news.
-            if is_own and isinstance(event, _BEFORE_A_TOOL) and run.batch == saved_batch:
+            if is_own and isinstance(event, _BEFORE_A_TOOL) and (run.batch, run.notes) == saved:
                 return None
-            saved_batch, number = run.batch, next(numbers)
+            saved, number = (run.batch, run.notes), next(numbers)
             if journal.save(run, number, wait=False):
                 return None
             return _on_a_thread(journal.save, run, number)

@@ -58,6 +58,8 @@ def check_contract(
             world.model(), [*world.tools, *tools], "", stack, machine=machine, clock=world.clock
         )
         again = f"\n  stack: {stack}\n  to repeat this run: seed={number}, runs=1"
+        if shares_state and number > seed:
+            again += f"\n  if earlier runs played a part: seed={seed}, runs={number - seed + 1}"
         before = _state(middleware)
         try:
             faults = list(_faults(agent, world, deps))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -30,6 +31,14 @@ class _Covered:
     @property
     def missed(self) -> list[Way]:
         return [way for way in self.chart.ways() if way not in self.taken]
+
+    @property
+    def size(self) -> int:
+        return len(self.chart.ways()) + self.rules.size
+
+    @property
+    def covered(self) -> int:
+        return self.size - len(self.missed) - len(list(self.rules.gaps()))
 
 
 class Coverage:
@@ -62,13 +71,28 @@ class Coverage:
         reason = run.reason if hop.dest == "halted" else None
         self._of_agent[agent].taken.add(Way(hop.source, hop.dest, reason))
 
+    def dumped(self) -> bytes:
+        """What a worker of pytest-xdist sends to the process that reports."""
+        return pickle.dumps(self._machines)
+
+    def merge(self, dumped: bytes) -> None:
+        for key, theirs in pickle.loads(dumped).items():
+            ours = self._machines.setdefault(key, theirs)
+            ours.taken |= theirs.taken
+            ours.rules.merge(theirs.rules)
+
+    @property
+    def percent(self) -> float:
+        """It is 0 if no agent took a step, so that a suite which tests nothing cannot pass."""
+        machines = self._machines.values()
+        return 100 * sum(e.covered for e in machines) / (sum(e.size for e in machines) or 1)
+
     def lines(self, folder: Path | None) -> Iterator[str]:
         if not self._machines:
             yield "no agent took a step in this process"
         for number, machine in enumerate(self._machines.values(), 1):
-            every, missed = len(machine.chart.ways()), machine.missed
-            yield f"machine {number} ({machine.name}): {every - len(missed)} of {every} taken"
-            yield from (f"  never: {way}" for way in missed)
+            yield f"machine {number} ({machine.name}): {machine.covered} of {machine.size} taken"
+            yield from (f"  never: {way}" for way in machine.missed)
             yield from (f"  {one_line(gap, 400)}" for gap in machine.rules.gaps())
             if folder:
                 yield f"  drawn: {_draw(machine, folder / f'machine-{number}')}"

@@ -17,10 +17,15 @@ class FakeClock(Clock):
     Pass it as `Agent(clock=...)`. A model or tool can then take a minute of the run's time, with no
     real wait, by calling `await clock.sleep(60)`, or `clock.advance(60)` in sync code. Concurrent
     sleeps overlap, as real ones do.
+
+    Args:
+        time: The Unix time at which it starts, which hooks get as `step.time`.
     """
 
-    def __init__(self) -> None:
-        self._now = 0.0
+    _started_at = 0.0  # The pickles of earlier releases lack it.
+
+    def __init__(self, time: float = 0) -> None:
+        self._now, self._started_at = 0.0, time
         self._timers: dict[object, tuple[float, asyncio.AbstractEventLoop, Callable[[], object]]]
         self._timers = {}
         self._jumps = 0
@@ -32,6 +37,9 @@ class FakeClock(Clock):
             The seconds that `sleep` and `advance` have let pass.
         """
         return self._now
+
+    def time(self) -> float:
+        return self._started_at + self._now
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
         key = object()

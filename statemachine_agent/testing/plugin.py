@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import traceback
+from argparse import ArgumentTypeError
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -50,10 +53,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=Path,
         help="do that, and also draw each machine in DIR",
     )
+    group.addoption(
+        "--transition-fail-under",
+        metavar="PERCENT",
+        type=_percent,
+        help="do that, and exit 1 if the tests took less than this share of them",
+    )
+
+
+def _percent(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (percent := float(text)) <= 100:
+            return percent
+    raise ArgumentTypeError(f"{text!r} is not a number from 0 to 100")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.option.transition_coverage or config.option.transition_diagrams:
+    option = config.option
+    is_gate = option.transition_fail_under is not None
+    if option.transition_coverage or option.transition_diagrams or is_gate:
         config.pluginmanager.register(_Reporter(config))
 
 
@@ -62,6 +80,7 @@ class _Reporter:
         from .coverage import Coverage
 
         self._coverage = coverage = Coverage()
+        self._least: float | None = config.option.transition_fail_under
         commit = Scope.commit
 
         def commit_and_record(scope: Scope, run: Run) -> Run:
@@ -73,7 +92,27 @@ class _Reporter:
         patch.setattr(Scope, "commit", commit_and_record)
         config.add_cleanup(patch.undo)
 
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if (to_main_process := getattr(session.config, "workeroutput", None)) is not None:
+            to_main_process["transition coverage"] = self._coverage.dumped()
+        elif self._falls_short(session.config) and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: object) -> None:
+        """A worker of pytest-xdist has ended. One that crashed has sent nothing."""
+        if dumped := getattr(node, "workeroutput", {}).get("transition coverage"):
+            self._coverage.merge(dumped)
+
+    def _falls_short(self, config: pytest.Config) -> bool:
+        return not config.option.collectonly and self._coverage.percent < (self._least or 0)
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("transition coverage")
         for line in self._coverage.lines(terminalreporter.config.option.transition_diagrams):
             terminalreporter.line(line)
+        if self._least is not None:
+            is_short = self._falls_short(terminalreporter.config)
+            shown = math.floor(self._coverage.percent * 10) / 10
+            verdict = f"{'FAILED: below' if is_short else 'at least'} the {self._least:g}% required"
+            terminalreporter.line(f"total {shown:g}%, {verdict}", red=is_short, green=not is_short)

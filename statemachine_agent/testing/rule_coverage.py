@@ -40,6 +40,16 @@ class RuleCoverage:
             succeeded = (each for each in calls if each.is_own and each.counts_as == "ok")
             self._moves_taken |= {(known.phase, each.call.name) for each in succeeded}
 
+    def merge(self, other: RuleCoverage) -> None:
+        self._refusing |= other._refusing
+        self._tools_allowed |= other._tools_allowed
+        self._moves_taken |= other._moves_taken
+
+    @property
+    def size(self) -> int:
+        """How many things there are to cover. Each rule should both refuse and allow."""
+        return 2 * len(self._rules) + len(self._moves)
+
     def gaps(self) -> Iterator[str]:
         for rule in self._rules:
             if rule.name not in self._refusing:

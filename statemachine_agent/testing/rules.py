@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 from statemachine_agent import (
     Agent,
@@ -74,11 +76,21 @@ def _calls(world: World, run: Run, events: Sequence[Event]) -> Iterator[str]:
     ended = sum(isinstance(event, ToolCallEnded) for event in events)
     if ended != calls or not isinstance(events[-1], RunEnded):
         yield f"{rule}: {calls} calls, and {ended} events that end one"
+    allowed = Counter(world.usable) + Counter(_tickets_from_a_cache(events))
     for (name, ticket), times in world.ran.items():
-        if ticket not in world.usable:
+        if ticket not in allowed:
             yield f"rule 3 (only valid calls from whole replies run): {name}({ticket!r}) ran"
-        if times > 1 and name != "flaky":
+        if times > max(1, allowed[ticket]) and name != "flaky":
             yield f"{rule}: {name}({ticket!r}) is not repeatable, and ran {times} times"
+
+
+def _tickets_from_a_cache(events: Sequence[Event]) -> Iterator[Any]:
+    """Those of the calls in whole replies that a middleware gave, with no model being asked."""
+    for run in (e.run for e in events if isinstance(e, Transitioned) and e.source == "call_model"):
+        was_asked = any(each.is_turn and each.sent for each in run.path[-1].exchanges)
+        if run.reply and not was_asked and run.reply.stop not in ("length", "refusal"):
+            every = (call.arguments for call in run.reply.tool_calls)
+            yield from (each.get("ticket") for each in every if isinstance(each, dict))
 
 
 def _unpaired(messages: Sequence[Message]) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from inspect import isawaitable
 from typing import Any
@@ -52,14 +53,18 @@ def _checked(line: object, where: str) -> Reply | ModelError:
     return line
 
 
-def _play(line: Reply | ModelError) -> Reply:
+async def _play(line: Reply | ModelError, request: Request, stream: bool) -> Reply:
     if isinstance(line, ModelError):
         raise line
+    if stream and request.on_text:
+        for word in re.findall(r"\s*\S+|\s+", line.text):
+            await request.on_text(word)
     return line
 
 
 class _KeepsRequests:
     requests: list[Request]
+    _stream = False  # The pickles of earlier releases lack it.
 
     def __getstate__(self) -> dict[str, Any]:
         """A request's `on_text` leads into the run that sent it, which cannot be copied."""
@@ -75,6 +80,7 @@ class ScriptedModel(_KeepsRequests):
     Args:
         script: The lines. Each is a `Reply`, text or a `ToolCall` that stands for a reply of only
             that, or a `ModelError` to raise.
+        stream: Whether a reply's text arrives word by word, before the model call has ended.
 
     Raises:
         TypeError: `script` is a single line and not a list, or a line is of another type.
@@ -84,9 +90,10 @@ class ScriptedModel(_KeepsRequests):
     """The model's name in events."""
 
     # `Any` is allowed because mypy infers `list[object]` for a list of mixed lines.
-    def __init__(self, script: Iterable[Line | Any]) -> None:
+    def __init__(self, script: Iterable[Line | Any], *, stream: bool = False) -> None:
         if isinstance(script, str | Reply):
             raise TypeError(f"a script is a list; write ScriptedModel([{script!r}])")
+        self._stream = stream
         self._script = [_checked(line, f"script[{n}]") for n, line in enumerate(script)]
         self.requests: list[Request] = []
         """Every request that the model has been sent, in order."""
@@ -112,7 +119,7 @@ class ScriptedModel(_KeepsRequests):
                 f"replies for {len(self._script)}. A script plays once, so make a new model "
                 f"to run it again. The last message was {last!r}"
             )
-        return _play(self._script[len(self.requests) - 1])
+        return await _play(self._script[len(self.requests) - 1], request, self._stream)
 
 
 class FunctionModel(_KeepsRequests):
@@ -122,13 +129,16 @@ class FunctionModel(_KeepsRequests):
         function: Takes the `Request`, and returns a `Reply`, text, a `ToolCall` or a `ModelError`,
             like a line of a `ScriptedModel`. It runs on the event loop, so to take time it should
             be async and await a clock's `sleep`.
+        stream: Whether a reply's text arrives word by word, before the model call has ended.
     """
 
     name = "function"
     """The model's name in events."""
 
-    def __init__(self, function: Callable[[Request], Line | Awaitable[Line]]) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[[Request], Line | Awaitable[Line]], *, stream: bool = False
+    ) -> None:
+        self._function, self._stream = function, stream
         self.requests: list[Request] = []
         """Every request that the model has been sent, in order."""
 
@@ -147,4 +157,5 @@ class FunctionModel(_KeepsRequests):
         """
         self.requests.append(request)
         line = self._function(request)
-        return _play(_checked(await line if isawaitable(line) else line, "the function's result"))
+        line = _checked(await line if isawaitable(line) else line, "the function's result")
+        return await _play(line, request, self._stream)

@@ -51,6 +51,7 @@ BUILT_IN = {
     "Fallback": lambda: [m.Fallback(FunctionModel(lambda _: ModelError("down too")))],
     "Guard": lambda: [m.Guard(goal=veto, call=veto, answer=veto)],
     "HistoryWindow": lambda: [m.HistoryWindow(2)],
+    "Redact": lambda: [m.Redact(str.upper), m.MaxTurns(4)],
     "Inbox": lambda: [m.Inbox(never_empty), m.MaxTurns(4)],
     "Lenient": lambda: [m.Lenient()],
     "MaxTurns": lambda: [m.MaxTurns(3), m.MaxTurns(2, wrap_up=True)],

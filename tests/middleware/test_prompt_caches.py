@@ -22,6 +22,7 @@ KEEPING = {
     "Fallback": lambda: m.Fallback("ollama:never"),
     "Guard": lambda: m.Guard(answer=lambda _: "Again."),
     "HistoryWindow": lambda: m.HistoryWindow(100),
+    "Redact": lambda: m.Redact(str.upper),
     "Inbox": lambda: m.Inbox(never_empty),
     "Lenient": m.Lenient,
     "MaxTurns": lambda: m.MaxTurns(6, wrap_up=True),

@@ -41,6 +41,7 @@ def built_in(dice, folder):
         "Fallback": lambda: m.Fallback(other_model),
         "Guard": lambda: m.Guard(call=mostly, answer=mostly),
         "HistoryWindow": lambda: m.HistoryWindow(6),
+        "Redact": lambda: m.Redact(lambda text: text.replace("Go", "Start")),
         "Inbox": lambda: m.Inbox(typed_meanwhile),
         "Lenient": m.Lenient,
         "MaxTurns": lambda: m.MaxTurns(dice.randint(3, 9), wrap_up=True),

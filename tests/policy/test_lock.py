@@ -250,6 +250,7 @@ RECORDED = {
     Guard: "goal call answer",
     MaxTurns: "turns",
     m.RateLimit: "per_minute",
+    m.Redact: "function",
     m.SelectTools: "choose",
     m.Stack: "members",
     m.StopRepeating: "halt_at longest_cycle",
@@ -285,7 +286,7 @@ HARMLESS = {
     m.ToolRetry: "backoff",
     # These differ between machines, hold keys, or say how long to wait.
     Quota: "store",
-    MCPServer: "env headers timeout restart progress",
+    MCPServer: "env headers timeout restart progress auth",
 }
 
 

@@ -21,6 +21,14 @@ class Clock:
         # The clock is read a dozen times a turn, so this avoids the cost of a Python method.
         now = staticmethod(time.perf_counter)
 
+    def time(self) -> float:
+        """Read the calendar, for `Step.time`.
+
+        Returns:
+            The Unix time.
+        """
+        return time.time()
+
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
         """Schedule a callback on the running event loop.
 

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import asyncio
 from copy import deepcopy
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 from msgspec import structs
 
 from ..functions.context import Context
+from ..functions.execution import Output
 from ..functions.tool import Tool
 from ..judging import STILL_RUNNING, Refusal
 from ..limits.deadline import Overdue
@@ -27,6 +29,7 @@ from ..values.story import Story
 from .given_results import judge_given_result
 from .judges import Ticket
 from .progress import ActiveCall
+from .redaction import Redactor
 from .scope import Scope, deadline_for, scope_of
 
 _CANNOT_ASK = " A sub-agent cannot wait for approval. It could as a tool with pauses=True."
@@ -48,8 +51,11 @@ async def run_call(step: Step, slot: Slot) -> None:
         began, error = scope.now(), None
         try:
             result = await scope.hooks.around_tool(step, call)
-        except ToolError as failure:
+        except ToolError as raised:
+            failure = scope.redactor.tool_error(raised) if scope.redactor else raised
             result, error = call.result(str(failure), is_error=True), failure.__cause__ or failure
+        if scope.redactor:
+            result = scope.redactor.message(result)
         if result.tool_call_id != call.id:  # A middleware may have answered from a cache.
             result = result.replace(tool_call_id=call.id)
         if active.cut_by:
@@ -132,14 +138,15 @@ async def _attempt(step: Step, call: ToolCall, ticket: Ticket | None) -> Message
     else:
         tick = ticket.begin_attempt(call, is_repeat) if ticket else 0
         active.record(lifecycle.attempt_began, call, is_repeat, tick)
-    # `Save` writes the run on `CallAdmitted`, so that no crash hides an attempt from the rules.
+    # `Save` writes the run on `CallAdmitted`, so that no crash hides an attempt from the rules,
+    # or loses a note that `wrap_tool` has just made.
     must_announce = not sub_run and (active.is_resuming or not is_repeat)
     index = len(active.slot.attempts) - 1
     if call.name == active.asked.name:
         active.is_resuming = False
     state: AttemptOutcome | Literal["suspended"] = "unknown"
     try:
-        if scope.judges and must_announce and scope.observers.listening:
+        if (scope.judges or scope.notepad.writes) and must_announce and scope.observers.listening:
             scope.observers.post(CallAdmitted, scope.newest, active.slot.call)
             await scope.observers.deliver()
         entering = _enter(step, call, tool, arguments, sub_run)
@@ -189,8 +196,9 @@ async def _enter(
     context = Context(step.run, call, scope.deps, step, sub_run)
     outputs, call_id = scope.tool_calls.outputs, step._tool_call.asked.id
     outputs.pop(call_id, None)
+    run = partial(_run_redacted, scope.redactor, tool) if scope.redactor else tool._run
     try:
-        output = await scope.watchdog.interruptibly(lambda: tool._run(arguments, context), deadline)
+        output = await scope.watchdog.interruptibly(lambda: run(arguments, context), deadline)
     except ToolError as error:
         outputs[call_id] = str(error), "unknown" if isinstance(error, OutcomeUnknown) else "failed"
         raise
@@ -201,6 +209,18 @@ async def _enter(
         )
     outputs[call_id] = output.text, "ok"
     return Message("tool", output.text, (), call.id, images=output.images)
+
+
+async def _run_redacted(
+    redactor: Redactor, tool: Tool[..., Any], arguments: Any, context: Context[Any]
+) -> Output:
+    try:
+        output = await tool._run(arguments, context)
+    except ToolError as error:
+        failure = redactor.tool_error(error)
+    else:
+        return Output(redactor.text(output.text), output.images)
+    raise failure  # Outside the `except`, so that a new error is not chained to the old one.
 
 
 async def _admit(

@@ -28,6 +28,10 @@ _NO_CALLS: _AboutCalls = (), (), ()
 def commit(scope: Scope, run: Run) -> tuple[Run, Route]:
     """Move the run that a transition returned to its next state. Gives it, and the route taken."""
     before, observers, router = scope.committed, scope.observers, scope.program.router
+    if scope.notepad.writes or scope.notepad.told:
+        run = scope.notepad.handed_over(run)
+    if scope.redactor:
+        run = scope.redactor.run(run, before)
     route = router.route(run)
     if halted := _halted_by_a_limit(scope, run, route):
         run, route = halted, router.route(halted)
@@ -114,7 +118,8 @@ def _moved(scope: Scope, run: Run, route: Route) -> Run:
         messages, batch = messages.plus(*results), ()
     elapsed, tokens = scope.elapsed(), run.usage.total_tokens
     exchanges, count = scope.model_calls.exchanges(), len(messages)
-    hop = Hop(run.state, dest, elapsed, run.turns, tokens, run.cost, count, exchanges, *about_calls)
+    totals = elapsed, run.turns, tokens, run.cost, count
+    hop = Hop(run.state, dest, *totals, exchanges, *about_calls, time=scope.time)
     if route.ends_turn or dest in RESTING:
         hop = _with_outcome(hop, scope, run)
     if None in scope.tool_calls.sub_runs:

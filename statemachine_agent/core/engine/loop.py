@@ -29,6 +29,7 @@ async def drive(scope: Scope, *, once: bool = False) -> Run:
 
 
 async def _close(scope: Scope, error: BaseException | None) -> None:
+    scope.has_returned = True
     if scope.judges:
         scope.judges.close()
     await scope.observers.close(scope.watchdog, error)

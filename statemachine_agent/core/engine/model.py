@@ -40,13 +40,15 @@ async def ask(step: Step, request: Request, is_turn: bool = False) -> Reply:
     text, request = None, scope.model_calls.with_notices(request, step.run.messages)
     if is_turn and scope.observers.listening:
         text = TextStream(scope.observers, scope.watchdog, lambda: scope.newest)
-        request = request.replace(on_text=text.add, on_reasoning=text.add_reasoning)
+        if not scope.redactor:  # Only a whole text can be redacted, so it is shown at the end.
+            request = request.replace(on_text=text.add, on_reasoning=text.add_reasoning)
 
     call = ModelCall(is_turn, text, 0 if is_turn else text_checksum(request))
     scope.model_calls.begun.append(call)
     began, final_text = scope.now(), ""
     try:
         reply = await scope.hooks.around_model(structs.replace(step, _model_call=call), request)
+        reply = scope.redactor.reply(reply) if scope.redactor else reply
         call.end(reply, scope.now() - began)
         final_text = reply.text
         return reply
@@ -76,6 +78,9 @@ async def attempt_model(step: Step, request: Request) -> Reply:
             await _announce_start(step, request, record)
         reply = await _send(step, request, reservation, began)
     except BaseException as error:
+        if scope.redactor and isinstance(error, ModelError):  # It may quote the reply.
+            error.message = scope.redactor.text(error.message)
+            error.args = (error.message,)
         usage = _usage_of_failure(error, reservation)
         calls.ledger.settle(reservation, usage)
         why = str(error) or type(error).__name__
@@ -93,6 +98,8 @@ async def attempt_model(step: Step, request: Request) -> Reply:
     record.attempts += (Attempt(name_of(step.model), usage, scope.now() - began),)
     if reservation.settling:
         await _settled(reservation)
+    if scope.redactor:
+        reply = scope.redactor.reply(reply)
     if usage is not reply.usage or reservation.capped_by != reply.capped_by:
         reply = reply.replace(
             usage=usage, capped_by=reservation.capped_by, renewal=reservation.renewal

@@ -19,14 +19,16 @@ from ..limits.ledger import Ledger
 from ..machine.outlining import outline_of
 from ..middleware import Next, NextModel, NextTool, Step
 from ..values.call import attempt_began
-from ..values.errors import ToolError
+from ..values.errors import ContractError, ToolError
 from ..values.event import Observer, ToolProgress, WouldRefuse
 from ..values.message import ToolCall
 from ..values.model import Reply, Request
-from ..values.run import RESTING, Run
+from ..values.run import FROM_USER, LASTING, RESTING, Run
 from .events import Observers
 from .judges import Judges
+from .notes import Notepad
 from .progress import ActiveCall, ModelCalls, ToolCalls
+from .redaction import Redactor
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -68,6 +70,15 @@ class Scope:
         self.agent, self.program, self.hooks, self.deps = agent, agent.program, agent._hooks, deps
         self.now: Callable[[], float] = agent.clock.now
         self._began = self.now() - run.elapsed
+        self.time = agent.clock.time()
+        """The Unix time at which the transition under way began."""
+        self.notepad, self.has_returned = Notepad(), False
+        self.redactor: Redactor | None = None
+        if functions := self.program.redactions:
+            is_shared = outer and outer.redactor and outer.redactor.functions == functions
+            self.redactor = outer.redactor if outer and is_shared else Redactor(functions)
+        if self.redactor:
+            run = self.redactor.resumed(run)
 
         if run.outline is not (outline := outline_of(self.program)):
             run = run.replace(outline=outline)
@@ -128,6 +139,10 @@ class Scope:
         """Add the usage and the call records so far to `run`, and make that the newest run."""
         if self.watchdog.gave_up:
             self.watchdog.leave_if_given_up()
+        if self.redactor and run is not self.newest:
+            run = self.redactor.run(run, self.committed)
+        if self.notepad.writes:
+            run = self.notepad.with_notes(run)
         if run.usage is not self._ledger.usage:
             run = self.model_calls.with_usage(run)
         if self.tool_calls.changed:
@@ -138,7 +153,7 @@ class Scope:
     def commit(self, run: Run) -> Run:
         """Make `run` the committed run, and get ready for the next transition."""
         self.committed = self.newest = run
-        self.work_has_begun = False
+        self.work_has_begun, self.time = False, self.agent.clock.time()
         self.model_calls.begun.clear()
         if self.tool_calls.dispatched or self.tool_calls.sub_runs:
             for call in self.tool_calls.active.values():  # There are some if it was given up.
@@ -156,6 +171,8 @@ class Scope:
         if calls.changed:
             run = run.replace(batch=tuple(calls.committed.values()))
         run = calls.with_sub_runs(run)
+        if self.notepad.writes or self.notepad.told:
+            run = self.notepad.after_a_crash(run)
         if self.judges and None in calls.sub_runs:
             run = run.with_note(CUT_SHORT, [*run.notes.get(CUT_SHORT, ()), len(run.messages)])
         return run.replace(elapsed=self.elapsed())
@@ -168,6 +185,33 @@ class Scope:
 
     def elapsed(self) -> float:
         return self.now() - self._began
+
+    def notes(self) -> Mapping[str, Any]:
+        return dict(self.notepad.with_notes(self.newest).notes)
+
+    def note(self, key: str, value: object, lasting: bool, is_in_a_call: bool) -> None:
+        self._check_still_running("note")
+        self.notepad.write(key, value, lasting, is_in_a_call)
+
+    def tell(self, text: str, is_in_a_call: bool) -> None:
+        self._check_still_running("tell")
+        self.notepad.told.append(
+            (self.redactor.text(text) if self.redactor else text, is_in_a_call)
+        )
+
+    def keep_additions(self, before: Run, run: Run) -> None:
+        lasting = run.notes.get(LASTING, ())
+        for key, value in run.notes.items():
+            is_new = key not in before.notes or before.notes[key] is not value
+            if is_new and key not in (LASTING, FROM_USER):
+                self.note(key, value, key in lasting, is_in_a_call=True)
+        for text in run.feedback[len(before.feedback) :]:
+            self.tell(text, is_in_a_call=True)
+
+    def _check_still_running(self, method: str) -> None:
+        """A hook that was given up at a deadline may still be cleaning up, and is left in peace."""
+        if self.has_returned and not self.watchdog.gave_up:
+            raise ContractError(f"step.{method} was called after the run had ended, so it is lost")
 
     def snapshot(self) -> Run:
         run = self.model_calls.ledger.charged_for_calls_in_flight(self.last_good())
@@ -196,6 +240,7 @@ class Scope:
     def report_progress(self, step: Step, text: str) -> None:
         """It may be called on any thread. The event is posted at once, to keep its place."""
         if self.observers.listening and not (active := step._tool_call).has_ended:
+            text = self.redactor.text(text) if self.redactor else text
             self.observers.post(ToolProgress, self.newest, active.asked, text)
             self._loop.call_soon_threadsafe(lambda: spawn(self.observers.deliver()))
 

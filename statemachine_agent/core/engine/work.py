@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 from ..machine.table import State
 from ..middleware import Next, Step
 from ..values.message import Message
@@ -28,13 +30,15 @@ def work_of(state: State) -> Next:
 
 async def assemble(step: Step) -> Run:
     """Append the feedback from the last turn, and set the request."""
-    run = _with_feedback_appended(step.run) if step.run.feedback else step.run
-    request = scope_of(step).program.request(run.messages, run.marks)
+    scope = scope_of(step)
+    run = scope.notepad.with_feedback(step.run)
+    run = _with_feedback_appended(run) if run.feedback else run
+    request = scope.program.request(run.messages, run.marks)
     return run.replace(request=request, reply=None, proposal=None)
 
 
 def _with_feedback_appended(run: Run) -> Run:
-    notes = dict(run.notes)
+    notes = copy(run.notes) if isinstance(run.notes, dict) else dict(run.notes)
     from_user = notes.pop(FROM_USER, ())
     told = (
         Message("user", text, story=MID_RUN if text in from_user else FROM_MIDDLEWARE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -15,7 +15,7 @@ from ..judging import Judging
 from ..limits.bounds import Bound, tightest
 from ..limits.estimate import Preamble, preamble_of
 from ..limits.ledger import Price
-from ..middleware import Middleware, SharedBudget
+from ..middleware import Middleware, Redacting, SharedBudget
 from ..values.errors import ToolError
 from ..values.log import Log
 from ..values.marks import without_blocked_text
@@ -75,6 +75,7 @@ class Program:
     """The middleware, outermost first, each followed by its parts."""
     bounds: Mapping[str, Bound]
     shared_budgets: tuple[SharedBudget, ...]
+    redactions: tuple[Callable[[str], str], ...]
     judging: tuple[Judging, ...]
     """The middleware that judge calls and answers, such as a policy."""
     price: Price | None
@@ -203,6 +204,7 @@ def compile_program(
         stack=stack,
         bounds=bounds,
         shared_budgets=shared_budgets,
+        redactions=tuple(dict.fromkeys(e.function for e in stack if isinstance(e, Redacting))),
         judging=tuple(each for each in stack if isinstance(each, Judging)),
         price=next((each.price for each in budgets if each.quantity == "dollars"), None),
         last_turn_halts=frozenset(reason for each in stack for reason in last_turn_halts(each)),
@@ -254,6 +256,7 @@ def _transition(
         if is_around_work(each)
         or (asks and is_around_model(each))
         or (state.runs_tools and isinstance(each, Judging))
+        or ((asks or state.runs_tools) and isinstance(each, Redacting))
     )
 
     spent_here = {"seconds": True, "turns": state.counts_turn, "tokens": asks, "dollars": asks}

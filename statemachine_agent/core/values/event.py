@@ -124,7 +124,7 @@ class ToolCallStarted(Event):
 class CallAdmitted(Event):
     """A call has passed the policy and the phases, and its tool is about to be entered.
 
-    A run that has neither does not send this event.
+    A run that has neither sends this event only after a `Step.note`, so that the note is saved.
     """
 
     call: ToolCall

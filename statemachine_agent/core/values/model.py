@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Iterable
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args, runtime_checkable
 
 import attrs
+import msgspec
 
 from ..pickling import unpickle
 from .log import Log
@@ -137,6 +140,17 @@ class Request(Value):
     )
     """The same for the pieces of its reasoning, if the model has been asked to show that."""
 
+    def key(self) -> str:
+        """Make a name for this request, as a cache of replies needs.
+
+        Returns:
+            A SHA-256 digest in hex, of all that a model is sent. It is the same in every process.
+            It does not cover which model is asked, or that model's own options.
+        """
+        messages = [each.replace(story=None) if each.story else each for each in self.messages]
+        sent = self.system, messages, self.tools, self.max_tokens, self.tool_choice
+        return sha256(json.dumps(msgspec.to_builtins(sent)).encode()).hexdigest()
+
 
 @attrs.frozen(slots=False)
 class Reply(Value):
@@ -178,6 +192,32 @@ class Reply(Value):
             raise ValueError(f"a reply's stop is one of {_STOPS}, not {self.stop!r}")
         if not isinstance(self.text, str):
             raise TypeError(f"a reply's text is a str, not {type(self.text).__name__}")
+
+    def to_json(self) -> str:
+        """Write the reply down, as a cache of replies needs.
+
+        Returns:
+            One JSON object, for `Reply.from_json`. It has the calls, the usage and vendor fields.
+        """
+        return json.dumps(msgspec.to_builtins(self))
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Reply:
+        """Read a reply that `to_json` wrote.
+
+        Args:
+            text: The JSON, as text or as a file's bytes.
+
+        Returns:
+            A reply that is equal to the one that was written.
+
+        Raises:
+            ValueError: The text is no such JSON.
+        """
+        try:
+            return msgspec.convert(json.loads(text), Reply)
+        except ValueError as error:
+            raise ValueError(f"not a saved reply: {error}") from None
 
 
 class ModelError(Exception):

@@ -146,3 +146,5 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     """Each exception that a function of a rule raised about the answer, with the rule's name."""
     would_refuse: tuple[str, ...] = ()
     """The rules that only watch, and that the run's answer broke."""
+    time: float | None = None
+    """The Unix time at which it began. It is None in a run that was saved before format 3."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from typing import Any
 
 import attrs
@@ -30,7 +31,7 @@ RESTING = ("done", "halted", "paused")
 GO_ON = "You were stopped, and may now go on with the task."
 _DUE_HALT = "statemachine_agent.wrap_up"
 """The note that `halt_after_turn` writes. Saved runs have it under this name."""
-_LASTING = "statemachine_agent.lasting"
+LASTING = "statemachine_agent.lasting"
 """The note that lists the keys of the notes which last a conversation."""
 FROM_USER = "statemachine_agent.from_user"
 """The note that lists the texts in `feedback` which the user wrote."""
@@ -409,9 +410,11 @@ class Run:
             value = json.loads(json.dumps(value, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise TypeError(f"note {key!r} must be JSON, to be saved: {error}") from None
-        notes = {**self.notes, key: value}
-        if lasting and key not in (keys := notes.get(_LASTING, [])):
-            notes[_LASTING] = [*keys, key]
+        # A copy keeps its class, by which the engine knows which of `Step.note`'s writes it has.
+        notes = copy(self.notes) if isinstance(self.notes, dict) else dict(self.notes)
+        notes[key] = value
+        if lasting and key not in (keys := notes.get(LASTING, [])):
+            notes[LASTING] = [*keys, key]
         return self.replace(notes=notes)
 
     def with_notes_of(self, earlier: Run) -> Run:
@@ -423,7 +426,7 @@ class Run:
         Returns:
             The changed run.
         """
-        keys = [_LASTING, *earlier.notes.get(_LASTING, ())]
+        keys = [LASTING, *earlier.notes.get(LASTING, ())]
         lasting = {key: earlier.notes[key] for key in keys if key in earlier.notes}
         return self.replace(notes={**lasting, **self.notes})
 

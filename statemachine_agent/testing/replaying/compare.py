@@ -13,10 +13,10 @@ from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.functions.sub_agent import SubAgent
 from statemachine_agent.core.machine.declarations import halts_of
 from statemachine_agent.core.printable import one_line
+from statemachine_agent.middleware import Redact
 
 from ..copies import standing_for, unobserving
-from ..fake_clock import FakeClock
-from .playback import InnerStandIn, OuterStandIn
+from .playback import InnerStandIn, OuterStandIn, SavedClock, sparing_saved_texts
 from .recording import Differs, Recording
 from .verdicts import OtherVerdict, first_other_verdict
 
@@ -92,8 +92,8 @@ async def _replay_one(
     outside: Collection[str],
     other_verdict: OtherVerdict | None = None,
 ) -> Replay:
-    recording = Recording(saved)
-    player, from_outside = _player(agent, recording, requests)
+    recording, clock = Recording(saved), SavedClock()
+    player, from_outside = _player(agent, recording, requests, clock)
     from_outside += outside
     goal = saved.messages[saved.goal_index]
     run = player.start(goal, saved.messages[: saved.goal_index])
@@ -102,6 +102,7 @@ async def _replay_one(
         before = run
         if other_verdict and run.batch and run.turns == other_verdict.turn:
             return Replay(run, _at(agent, run, other_verdict.difference))
+        clock.saved_time = recording.time_of_next_transition(run)
         try:
             run = await player.astep(recording.decided(run), deps=deps, on_event=lambda _: None)
         except Differs as differs:
@@ -115,18 +116,22 @@ async def _replay_one(
     return Replay(run, None)
 
 
-def _player(agent: Agent, recording: Recording, requests: bool) -> tuple[Agent, list[str]]:
+def _player(
+    agent: Agent, recording: Recording, requests: bool, clock: SavedClock
+) -> tuple[Agent, list[str]]:
     """The agent between two stand-ins, and the halt reasons that it cannot repeat."""
     inner = InnerStandIn(recording, requests, agent.models())
     stack: list[Middleware] = []
     from_outside: list[str] = []
     for each in agent.stack:
-        if (offline := each.for_replay(recording.verdict)) is not None:
+        if isinstance(each, Redact):
+            stack.append(sparing_saved_texts(each, recording))
+        elif (offline := each.for_replay(recording.verdict)) is not None:
             stack.append(unobserving(offline))
         else:
             from_outside += [r for name in agent.program.transitions for r in halts_of(each, name)]
     stack = [OuterStandIn(recording, inner), *stack, inner]
-    player = agent.replace(model=inner.model_for(agent.model), middleware=stack, clock=FakeClock())
+    player = agent.replace(model=inner.model_for(agent.model), middleware=stack, clock=clock)
     return standing_for(agent, player), from_outside
 
 

@@ -38,6 +38,7 @@ from statemachine_agent.core.values.errors import LimitReached
 from statemachine_agent.core.values.model import Billing, billing_of
 from statemachine_agent.core.values.run import FROM_USER
 from statemachine_agent.core.values.story import FROM_MIDDLEWARE, MID_RUN
+from statemachine_agent.middleware import Redact
 from statemachine_agent.testing.stand_ins import charge, mark_entered, run_before
 
 from ..fake_clock import FakeClock
@@ -68,6 +69,20 @@ def _was_turned_away(saved: Slot) -> bool:
 
 def _is_refused(slot: Slot) -> bool:
     return bool(slot.judged and slot.judged.refused_by)
+
+
+class SavedClock(FakeClock):
+    """It gives each transition the Unix time that the saved run had."""
+
+    saved_time = 0.0
+
+    def time(self) -> float:
+        return self.saved_time
+
+
+def sparing_saved_texts(redact: Redact, recording: Recording) -> Redact:
+    """What the saved run holds has been redacted once already."""
+    return Redact(lambda text: text if recording.has_text(text) else redact.function(text))
 
 
 class InnerStandIn(Middleware):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from itertools import takewhile
 from typing import Any
@@ -42,12 +43,15 @@ class Visit:
     unrun: tuple[str, ...] = ()
     edited: tuple[str, ...] = ()
     has_refused_answer: bool = False
+    times: list[float] = attrs.Factory(list)
+    """The Unix time at which each of its transitions began."""
 
 
 class Recording:
     def __init__(self, saved: Run) -> None:
         self._visits: dict[tuple[str, int], Visit] = defaultdict(Visit)
-        self._messages = saved.messages
+        self._messages, self._texts = saved.messages, {each.content for each in saved.messages}
+        self._time = time.time()
         self._replies: list[Message] = []
         self.calls: dict[tuple[int, str], Slot] = {}
         """Each call that has its result in the transcript, by its turn and its id."""
@@ -67,6 +71,7 @@ class Recording:
                 each.usage.total_tokens for each in hop.exchanges if each.sent and each.usage
             )
             visit.seconds += hop.elapsed - elapsed
+            visit.times += [] if hop.waits or hop.time is None else [hop.time]
             visit.dollars += hop.cost - cost
             visit.other_tokens += hop.tokens - tokens - answered
             visit.exchanges += hop.exchanges
@@ -81,6 +86,15 @@ class Recording:
 
     def visit(self, step: Step) -> Visit:
         return self._visits[step.transition, run_before(step).turns]
+
+    def time_of_next_transition(self, run: Run) -> float:
+        """Where the saved run has no such transition, or no times, it is the nearest known."""
+        if times := self._visits[run.state, run.turns].times:
+            self._time = times.pop(0)
+        return self._time
+
+    def has_text(self, text: str) -> bool:
+        return text in self._texts
 
     def note_time_spent(self, before: Run, after: Run) -> None:
         """Note that the replay has taken one transition, from `before` to `after`."""
