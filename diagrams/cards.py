@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Literal
 
 import attrs
@@ -14,6 +16,13 @@ from statemachine_agent.core.values.outline import Outline, RulesOutline
 
 CardKind = Literal["tool", "fact", "phase", "start", "note"]
 LinkKind = Literal["sets", "ends", "needs", "forbids", "move"]
+
+CARD_WIDTH = 40
+"""In characters."""
+HERE = "\u25ba the run is here"
+_MOST_LINKS = 30
+"""With more, the arrows hide each other, and the rules are drawn as a grid."""
+_MOST_COLUMNS, _LINES_IN_A_COLUMN = 5, 42
 
 
 @attrs.frozen
@@ -43,6 +52,61 @@ class Panel:
     title: str
     cards: list[Card]
     links: list[Link]
+    part: Literal["rules", "phases"] = "rules"
+    is_grid: bool = False
+    """Whether its cards stand in columns, and say in words what the links would show."""
+
+    def columns(self) -> list[list[Card]]:
+        """For a grid: the cards in order, in columns of about the same height."""
+        heights = [_height(card) for card in self.cards]
+        count = min(_MOST_COLUMNS, math.ceil(sum(heights) / _LINES_IN_A_COLUMN))
+        columns: list[list[Card]] = [[] for _ in range(count)]
+        for card, height, end in zip(self.cards, heights, accumulate(heights), strict=True):
+            columns[int((end - height / 2) * count / sum(heights))].append(card)
+        return list(filter(None, columns))
+
+
+def _height(card: Card) -> int:
+    """In lines, with one for the gap below it."""
+    lines = (*card.title.splitlines(), *card.lines, *card.traffic.splitlines())
+    return 1 + sum(math.ceil(len(each) / CARD_WIDTH) for each in lines)
+
+
+def as_grid(panel: Panel) -> Panel:
+    """The rules without arrows. A tool's card names the facts that it needs in any case."""
+    if panel.is_grid or panel.part != "rules":
+        return panel
+    titles = {card.id: card.title.replace("\n", ", ") for card in panel.cards}
+    setting = {link.source for link in panel.links if link.kind in ("sets", "ends")}
+
+    def how_it_changes(fact: Card) -> Iterator[str]:
+        tools: dict[str, list[str]] = {}
+        for link in (each for each in panel.links if each.dest == fact.id):
+            tools.setdefault(link.label, []).append(titles[link.source])
+        for label, names in tools.items():
+            verb, _, proviso = label.partition(" ")
+            verb = "ended" if verb == "ends" else "set"
+            yield f"{verb} by {', '.join(names)} {proviso}".rstrip()
+
+    cards = [
+        attrs.evolve(card, lines=tuple(how_it_changes(card))) if card.kind == "fact" else card
+        for card in panel.cards
+        if card.lines or card.traffic or card.id not in setting
+    ]
+    return Panel(panel.title, _with_common_conditions_apart(cards), [], is_grid=True)
+
+
+def _with_common_conditions_apart(cards: list[Card]) -> list[Card]:
+    """What all the tools need comes once, at the start."""
+    tools = [each for each in cards if each.kind == "tool" and each.title != "done"]
+    common = (
+        [line for line in tools[0].lines if all(line in e.lines for e in tools)] if tools else []
+    )
+    if not common or len(tools) < 3:
+        return cards
+    first = Card(f"{tools[0].id}common", "tool", "every tool here", tuple(common))
+    own = {each.id: tuple(line for line in each.lines if line not in common) for each in tools}
+    return [first, *(attrs.evolve(each, lines=own.get(each.id, each.lines)) for each in cards)]
 
 
 @attrs.frozen
@@ -77,9 +141,12 @@ def panels(outline: Outline, run: Run | None = None, within: str = "") -> Iterat
     for number, rules in enumerate(outline.rules):
         prefix, whose = f"{within.encode().hex()}_{number}_", f" of {within}" if within else ""
         if rules.phases:
-            yield Panel(f"Phases{whose}", *_phases(rules, prefix, None if within else traffic))
+            yield Panel(
+                f"Phases{whose}", *_phases(rules, prefix, None if within else traffic), "phases"
+            )
         else:
-            yield Panel(f"Rules{whose}", *_rules(rules, prefix, traffic, with_answer=not within))
+            panel = Panel(f"Rules{whose}", *_rules(rules, prefix, traffic, with_answer=not within))
+            yield as_grid(panel) if len(panel.links) > _MOST_LINKS else panel
     for state in outline.states.values():
         for name, below in state.sub_agents.items():
             yield from panels(below, run, f"{within} / {name}" if within else name)
@@ -186,7 +253,7 @@ def _phases(
             *[f"model {phase.model}"] * bool(phase.model),
         ]
         lines += [f"entered at most {phase.at_most}\u00d7"] if phase.at_most else []
-        here = "\u25ba the run is here" if traffic and name == now else ""
+        here = HERE if traffic and name == now else ""
         faint = traffic is not None and name not in visited
         cards.append(Card(ids[name], "phase", name, tuple(lines), here, faint))
         for tool, dest in phase.moves.items():

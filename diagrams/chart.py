@@ -10,12 +10,14 @@ import attrs
 
 from statemachine_agent import Agent
 from statemachine_agent.core.machine.outlining import outline_of
+from statemachine_agent.core.settings import choices
 from statemachine_agent.core.values.outline import Outline
 
-from .cards import Panel, panels
+from .cards import Panel, as_grid, panels
 
 Kind = Literal["next", "back", "done", "halt", "pause", "resume"]
 
+PARTS = ("machine", "rules", "phases")
 FOOTNOTE = "A stop from outside halts any state, as interrupted."
 
 
@@ -56,6 +58,13 @@ class Arrow:
         ]
 
 
+class EndBox(NamedTuple):
+    name: str
+    """It is "halted" or "paused"."""
+    lines: list[str]
+    faint: bool
+
+
 @attrs.frozen
 class Chart:
     boxes: dict[str, list[str]]
@@ -68,6 +77,8 @@ class Chart:
     """What it was made from, if that is known."""
     panels: list[Panel] = attrs.Factory(list)
     """The rules and the phases, which stand beside the machine."""
+    is_compact: bool = False
+    """Whether all states share one `halted` and one `paused`."""
 
     def ways(self) -> list[Way]:
         return [way for arrow in self.arrows for way in arrow.ways()]
@@ -78,7 +89,7 @@ class Chart:
         Each state has its own `halted` and `paused` beside it, because edges from every state to
         a single one would cross the loop and hide it. The last of each has the plain name.
         """
-        if arrow.kind not in ("halt", "pause", "resume"):
+        if self.is_compact or arrow.kind not in ("halt", "pause", "resume"):
             return arrow.source, arrow.dest
         state, rest = (
             (arrow.dest, "paused") if arrow.kind == "resume" else (arrow.source, arrow.dest)
@@ -86,6 +97,43 @@ class Chart:
         last = [each.source for each in self.arrows if each.dest == rest][-1]
         node = rest if state == last else f"{rest}__{state}"
         return (node, state) if arrow.kind == "resume" else (state, node)
+
+    def end_boxes(self) -> dict[str, EndBox]:
+        """Each `halted` and `paused` node, by its id."""
+        arrows: dict[str, list[Arrow]] = {}
+        for arrow in (each for each in self.arrows if each.kind in ("halt", "pause")):
+            arrows.setdefault(self.ends(arrow)[1], []).append(arrow)
+        return {
+            node: EndBox(into[0].dest, self._reasons(into), all(each.faint for each in into))
+            for node, into in arrows.items()
+        }
+
+    def _reasons(self, arrows: list[Arrow]) -> list[str]:
+        if not self.is_compact:
+            return arrows[0].texts()
+        states: dict[str, list[str]] = {}
+        for arrow in arrows:
+            for text in arrow.texts():
+                states.setdefault(text, []).append(arrow.source)
+        return [
+            f"{text}, in {'any state' if len(names) == len(self.boxes) else ', '.join(names)}"
+            for text, names in states.items()
+        ]
+
+    def narrowed(self, only: str | None, compact: bool) -> Chart:
+        """The chart as the keywords of `draw` ask for it. `ValueError` if nothing is left."""
+        if only is not None and only not in PARTS:
+            raise ValueError(f"a diagram has no part {only!r}; {choices(str(only), PARTS)}")
+        kept = [each for each in self.panels if only in (None, each.part)]
+        chart = attrs.evolve(
+            self, panels=[as_grid(e) if compact else e for e in kept], is_compact=compact
+        )
+        if only in (None, "machine"):
+            return chart
+        if not kept:
+            raise ValueError(f"the agent has no {only} to draw")
+        caption = tuple(each for each in self.caption if each != FOOTNOTE)
+        return attrs.evolve(chart, boxes={}, arrows=[], caption=caption)
 
 
 def chart_of(agent: Agent) -> Chart:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import graphviz
 
 from .chart import Arrow, Chart
@@ -53,6 +55,17 @@ def to_graph(chart: Chart) -> graphviz.Digraph:
         node_attr={"fontname": FONT, "fontsize": "12", "shape": "plain"},
         edge_attr={"fontname": FONT, "fontsize": "11"},
     )
+    if any(each.is_grid for each in chart.panels):
+        # Lay each part out by itself, or the grid's height would stretch the machine's first row.
+        # `ordering` then keeps the way back on the left.
+        graph.attr(pack="12", packmode="array_ti9", ordering="in")
+    if chart.boxes:
+        _add_machine(graph, chart)
+    add_panels(graph, chart.panels)
+    return graph
+
+
+def _add_machine(graph: graphviz.Digraph, chart: Chart) -> None:
     graph.node("__start__", "", shape="point", width="0.15", group="loop")
     # Declaring the states in reverse makes Graphviz draw the edges that loop back on the left,
     # clear of the halts.
@@ -63,20 +76,27 @@ def to_graph(chart: Chart) -> graphviz.Digraph:
     column = ["__start__", *chart.boxes, "done"]
     graph.edge("__start__", column[1], weight="100", **_ARROWS["next"])
 
+    undrawn = chart.end_boxes()
+    is_forked = not {(each.source, each.dest) for each in chart.arrows} >= {*pairwise(column[1:])}
     for index, arrow in enumerate(chart.arrows):
         source, dest = chart.ends(arrow)
         style = _style(arrow) | {"id": f"edge-{index}"}
         if arrow.kind in ("halt", "pause"):
-            _end(graph, dest, arrow.dest, arrow.texts(), arrow.faint)
+            if box := undrawn.pop(dest, None):
+                _end(graph, dest, *box)
+            if chart.is_compact:
+                graph.edge(source, dest, _label([], arrow), **style)
+                continue
             with graph.subgraph(graph_attr={"rank": "same"}) as row:
                 row.edge(source, dest, _label([], arrow), **style)
             continue
         if arrow.kind != "resume" and column.index(dest) == column.index(source) + 1:
             style["weight"] = "100"  # Keeps the column straight.
+        elif arrow.kind in ("next", "done") and is_forked:
+            # Each state gets a row of its own. Of two in one row, the right one's way back would
+            # cross the way to the left one.
+            style["minlen"] = str(column.index(dest) - column.index(source))
         graph.edge(source, dest, _label(arrow.texts(), arrow), **style)
-    if chart.panels:
-        add_panels(graph, chart.panels)
-    return graph
 
 
 def _style(arrow: Arrow) -> dict[str, str]:

@@ -6,7 +6,7 @@ from statemachine_agent import Agent, Run
 
 from .chart import Chart, chart_of
 from .dot import to_graph
-from .mermaid import to_mermaid
+from .mermaid import flowchart
 from .render import NoRenderer, inline_svg
 from .traffic import states_taken
 
@@ -25,4 +25,4 @@ def _bundle(chart: Chart) -> dict[str, str]:
         return {"image/svg+xml": inline_svg(to_graph(chart).source)}
     except NoRenderer:
         # JupyterLab draws Mermaid itself.
-        return {"text/markdown": f"```mermaid\n{to_mermaid(chart)}```"}
+        return {"text/markdown": f"```mermaid\n{flowchart(chart)}```"}

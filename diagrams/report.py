@@ -9,13 +9,15 @@ import re
 from collections.abc import Iterator
 from importlib.resources import files
 
+import attrs
+
 from statemachine_agent import Agent, Run, check
 from statemachine_agent.core.machine.outlining import outline_of
 from statemachine_agent.core.printable import printable
 from statemachine_agent.core.values.outline import Outline
 from statemachine_agent.phrases import counted, duration, outcome
 
-from .cards import first_phase
+from .cards import HERE, Card, Panel, as_grid, first_phase
 from .chart import Chart
 from .dot import to_graph
 from .render import inline_svg
@@ -24,6 +26,15 @@ from .transcript import halt_in_words, text, transcript
 from .turns import turns_of
 
 _METERS = {"turns": "Turns", "tokens": "Tokens", "dollars": "Cost", "seconds": "Time"}
+_MOST_CARDS = 6
+"""A policy with more does not fit beside the machine in half a screen."""
+_TROUBLES = {"error": "Errors", "refusal": "Refusals", "retry": "Retries"}
+_LARGEST_TURN = {
+    "tokens": "Turn with the most tokens",
+    "dollars": "Most expensive turn",
+    "seconds": "Longest turn",
+}
+_QUANTITY_OF_HALT = {"token_budget": "tokens", "cost_budget": "dollars", "timeout": "seconds"}
 
 
 def to_report(agent: Agent | None, chart: Chart, run: Run | None) -> str:
@@ -36,9 +47,9 @@ def to_report(agent: Agent | None, chart: Chart, run: Run | None) -> str:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     policy += f"script-src 'sha256-{digest}'"
-    svg = inline_svg(to_graph(chart).source)
-    width, height = re.findall(r'(?:width|height)="([\d.]+)pt"', svg)[:2]
-    figure = f'<figure id="diagram" style="--width: {width}; --height: {height}">{svg}</figure>'
+    if run and not chart.boxes:
+        raise ValueError("the report of a run steps through the machine; leave only= out")
+    figure = _figures(chart)
     if run is None:
         title, findings = ("Agent", str(check(agent))) if agent else ("Runs", "")
         body = f"<header><h1>{title}</h1><pre>{text(findings)}</pre></header>{figure}"
@@ -62,22 +73,62 @@ def to_report(agent: Agent | None, chart: Chart, run: Run | None) -> str:
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{style}</style></head>
-<body>{body}</body></html>
+<body{' class="alone"' * (run is None)}>{body}</body></html>
 """
+
+
+def _figures(chart: Chart) -> str:
+    """The diagram. A large policy stands below it as text, which fits a column of any width."""
+    panels = [as_grid(each) if len(each.cards) > _MOST_CARDS else each for each in chart.panels]
+    drawn = [_with_every_pointer(each) for each in panels if not each.is_grid]
+    figure = ""
+    if chart.boxes or drawn:
+        svg = inline_svg(to_graph(attrs.evolve(chart, panels=drawn)).source)
+        width, height = re.findall(r'(?:width|height)="([\d.]+)pt"', svg)[:2]
+        figure = f'<figure id="diagram" style="--width: {width}; --height: {height}">{svg}</figure>'
+    grids = "".join(
+        f'<h2>{text(each.title)}</h2><div class="cards">{"".join(map(_card, each.cards))}</div>'
+        for each in panels
+        if each.is_grid
+    )
+    rules = (
+        f'<section id="rules" aria-label="Rules" tabindex="0">{grids}</section>' if grids else ""
+    )
+    return f'<div id="pictures">{figure}{rules}</div>'
+
+
+def _with_every_pointer(panel: Panel) -> Panel:
+    """Each phase says that the run is there, and `report.js` shows that of one at a time."""
+    if not any(card.traffic == HERE for card in panel.cards):
+        return panel
+    cards = [attrs.evolve(e, traffic=HERE) if e.kind == "phase" else e for e in panel.cards]
+    return attrs.evolve(panel, cards=cards)
+
+
+def _card(card: Card) -> str:
+    lines = "".join(f"<li>{text(each)}</li>" for each in card.lines)
+    traffic = f"<p>{text(card.traffic)}</p>" if card.traffic else ""
+    kinds = f"card {card.kind}-card{' alarm' * card.alarm}"
+    return f'<div class="{kinds}"><h3>{text(card.title)}</h3><ul>{lines}</ul>{traffic}</div>'
 
 
 def _leads(run: Run, body: str) -> Iterator[str]:
     """A button for each kind of place that a reader looks for first."""
-    # A quote in anybody's text has been escaped, so these can only be the transcript's own classes.
-    if errors := body.count('"message error"') + body.count('"trouble"'):
-        yield f'<button id="errors">Errors ({errors:,})</button>'
+    # A quote in anybody's text has been escaped, so these can only be the transcript's own.
+    found = " ".join(re.findall(r'data-trouble="([^"]*)"', body)).split()
+    for kind, name in _TROUBLES.items():
+        if count := found.count(kind):
+            back = f'<button aria-label="Previous {kind}" hidden>\u25c2</button>'
+            ahead = f'<button id="{name.lower()}">{name} (<span></span>{count:,})</button>'
+            yield f'<span class="lead" data-leads-to="{kind}">{back}{ahead}</span>'
     if waits := len(run.pending):
         yield f'<button id="waits">Waiting ({waits:,})</button>'
     turns = [each for each in turns_of(run).values() if each.step]
     if len(turns) > 1:
-        are_priced = all(each.dollars for each in turns)
-        dearest = max(turns, key=lambda each: (each.dollars or 0) if are_priced else each.tokens)
-        yield f'<button id="dearest" data-step="{dearest.step}">Dearest turn</button>'
+        usual = "dollars" if all(each.dollars for each in turns) else "tokens"
+        quantity = _QUANTITY_OF_HALT.get(run.reason or "", usual)
+        largest = max(turns, key=lambda each: getattr(each, quantity) or 0)
+        yield f'<button id="dearest" data-step="{largest.step}">{_LARGEST_TURN[quantity]}</button>'
 
 
 def _waiting(run: Run) -> str:

@@ -7,11 +7,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain, repeat
 from typing import Any
 
 from statemachine_agent import Hop, Message, Run, Slot, ToolCall
 from statemachine_agent.core.printable import one_line, printable
-from statemachine_agent.core.values.call import attempts_of, call_of
+from statemachine_agent.core.values.call import NOT_JUDGED, attempts_of, call_of
 from statemachine_agent.core.values.history import walk
 from statemachine_agent.core.values.pending import with_pending_ids
 from statemachine_agent.core.values.story import decisions_up_to
@@ -40,8 +41,8 @@ def transcript(run: Run, tag: str = "article") -> Iterator[str]:
     if run.request and run.request.system:
         yield f"<details><summary>System prompt</summary>{_block(run.request.system)}</details>"
     turns, after = turns_of(run), defaultdict[int, list[str]](list)
-    for hop in run.path:
-        after[hop.messages] += _of_hop(hop, run)
+    for step, hop in enumerate(run.path, 1):
+        after[hop.messages] += _of_hop(hop, run, f' data-step="{step}"' * (tag == "article"))
     index = number = 0
     for node in walk(run):
         if node.depth or isinstance(item := node.item, Hop):
@@ -51,18 +52,19 @@ def transcript(run: Run, tag: str = "article") -> Iterator[str]:
             if index == len(run.messages):
                 yield _open_call(item, node.asked)
                 continue
-            inside = _closed_call(item, node.asked)
+            inside, data = _closed_call(item, node.asked), _data_of_call(item)
         elif item.role == "assistant":
             number += index > run.goal_index
             title = f"assistant, reply {number}" if number else "assistant"
-            inside = _heading(title) + _reply(item, turns.get(index))
+            inside = _heading(title) + _reply(item, turn := turns.get(index))
+            data = _data("retry") if turn and len(turn.attempts) > 1 else ""
         else:
             author = item.story.author if item.story else "caller"
             inside = _heading(item.role if author == "caller" else f"user, written by a {author}")
-            inside += _content(item)
+            inside, data = inside + _content(item), ""
         message, index = run.messages[index], index + 1
         kind = "error" if message.is_error else message.role
-        yield f'<{tag} class="message {kind}">{inside}</{tag}>'
+        yield f'<{tag} class="message {kind}"{data}>{inside}</{tag}>'
         yield from after.pop(index, ())
     if run.partial_text:
         yield f"<aside>{_heading('shown before the halt')}{_block(run.partial_text)}</aside>"
@@ -78,21 +80,46 @@ def halt_in_words(hop: Hop, run: Run) -> tuple[str, str]:
     return hop.reason or "reason not recorded", hop.detail or ""
 
 
-def _of_hop(hop: Hop, run: Run) -> Iterator[str]:
+def _data(*troubles: str, facts: Iterable[tuple[str, str]] = ()) -> str:
+    """The attributes by which `report.js` leads the reader to an element, and shows its facts."""
+    data = f' data-trouble="{" ".join(troubles)}"' if troubles else ""
+    shown = [[printable(each) for each in pair] for pair in facts]
+    return data + (f' data-facts="{html.escape(json.dumps(shown))}"' if shown else "")
+
+
+def _data_of_call(slot: Slot) -> str:
+    judged, troubles = slot.judged or NOT_JUDGED, ["retry"] * (len(attempts_of(slot)) > 1)
+    if judged.refused_by or (slot.decision and slot.decision.verdict == "denied"):
+        troubles.append("refusal")
+    elif slot.result and slot.result.is_error:
+        troubles.append("error")
+    return _data(*troubles, facts=judged.facts)
+
+
+def _as_judged(facts: Iterable[tuple[str, str]]) -> str:
+    words = "; ".join(f"{name}: {value}" for name, value in facts)
+    return _note(f"as it was judged, {words}") if words else ""
+
+
+def _of_hop(hop: Hop, run: Run, at_step: str) -> Iterator[str]:
     """What happened in a transition, and is in no message."""
     for exchange in hop.exchanges:
         if not exchange.is_turn or exchange.stop is None:
             title = f"a model call in {hop.source}" + (", with no reply" * (exchange.stop is None))
             said = _block(exchange.reply.text) if exchange.reply and exchange.reply.text else ""
             inside = _heading(title) + _attempts(exchange.attempts) + said
-            yield f'<aside class="{"trouble" if exchange.error else ""}">{inside}</aside>'
-    yield _sub_runs(hop.runs)
+            is_failure = bool(exchange.error)
+            data = _data(*["error"] * is_failure, *["retry"] * (len(exchange.attempts) > 1))
+            yield f'<aside class="{"trouble" * is_failure}"{data}{at_step}>{inside}</aside>'
+    yield f"<div{at_step}>{_sub_runs(hop.runs, hop.agent_names)}</div>" if hop.runs else ""
     if hop.refused_by:
         heading = _heading(f"the answer was refused by {hop.refused_by}")
-        yield f'<aside class="trouble">{heading}</aside>'
+        data = _data("refusal", facts=hop.facts) + at_step
+        yield f'<aside class="trouble"{data}>{heading}{_as_judged(hop.facts)}</aside>'
     if hop.dest == "halted":
         reason, detail = halt_in_words(hop, run)
-        yield f'<aside class="halt">{_heading(f"halted ({reason})")}{_block(detail)}</aside>'
+        heading = _heading(f"halted ({reason})")
+        yield f'<aside class="halt"{at_step}>{heading}{_block(detail)}</aside>'
 
 
 def _heading(title: str, *marks: str) -> str:
@@ -144,7 +171,8 @@ def _closed_call(slot: Slot, asked: ToolCall) -> str:
     assert slot.result
     title = result_title(slot.result, slot.call.name)
     heading = _heading(title, *_marks(slot, _STATUS.get(slot.outcome, "")))
-    return heading + _call(slot, asked) + _sub_runs(slot.runs) + _content(slot.result)
+    below = _sub_runs(slot.runs) + _content(slot.result)
+    return heading + _call(slot, asked) + below + _as_judged((slot.judged or NOT_JUDGED).facts)
 
 
 def _open_call(slot: Slot, asked: ToolCall) -> str:
@@ -153,7 +181,9 @@ def _open_call(slot: Slot, asked: ToolCall) -> str:
     heading = _heading(title, "waits for a decision" * slot.pending, *_marks(slot, status))
     inside = heading + _call(slot, asked) + _sub_runs(slot.runs)
     inside += _content(slot.result) if slot.result else ""
-    return f'<div class="message open{" pending" * slot.pending}">{inside}</div>'
+    return (
+        f'<div class="message open{" pending" * slot.pending}"{_data_of_call(slot)}>{inside}</div>'
+    )
 
 
 def _marks(slot: Slot, status: str) -> Iterator[str]:
@@ -171,10 +201,29 @@ def _marks(slot: Slot, status: str) -> Iterator[str]:
 def _call(slot: Slot, asked: ToolCall) -> str:
     ran = slot.call
     shown = _note(f"{ran.name}, id {slot.pending_id or ran.id}") + _arguments(ran.arguments)
-    if (ran.name, ran.arguments) != (asked.name, asked.arguments):
+    changes = list(_changes(slot, asked))
+    if changes or ran.name != asked.name:
         shown += f'<div class="asked">{_note(f"changed; the model asked for {asked.name} with")}'
         shown += f"{_arguments(asked.arguments)}</div>"
+    for words, arguments in changes:
+        shown += f'<div class="changed">{_note(words)}{_arguments(arguments)}</div>'
     return f'<div class="call">{shown}{_call_attempts(slot)}</div>'
+
+
+def _changes(slot: Slot, asked: ToolCall) -> Iterator[tuple[str, Any]]:
+    """Each change to the call's arguments in order, with its author."""
+    now, by_middleware = asked.arguments, "then a middleware changed that to"
+    for decision in (each for each in decisions_up_to(slot.decision) if each.verdict == "edited"):
+        # Format 2 did not keep what a person gave, so there a later change cannot be told apart.
+        before, after = decision.edit or (now, slot.call.arguments)
+        yield from [(by_middleware, before)] if before != now else ()
+        who = decision.by or "a person"
+        yield (
+            f"then {who}{'' if decision.edit else ', or a middleware after them,'} changed that to",
+            after,
+        )
+        now = after
+    yield from [(by_middleware, slot.call.arguments)] if slot.call.arguments != now else ()
 
 
 def _call_attempts(slot: Slot) -> str:
@@ -206,9 +255,10 @@ def _arguments(arguments: Any) -> str:
     return f"<dl>{''.join(rows)}</dl>"
 
 
-def _sub_runs(runs: Iterable[Run] | None) -> str:
+def _sub_runs(runs: Iterable[Run] | None, names: Iterable[str] = ()) -> str:
+    titles = (f"sub-agent {name}".strip() for name in chain(names, repeat("")))
     return "".join(
-        f'<details class="sub" open><summary>sub-agent: {text(outcome(each))}</summary>'
+        f'<details class="sub" open><summary>{text(f"{title}: {outcome(each)}")}</summary>'
         f"{''.join(transcript(each, 'div'))}</details>"
-        for each in runs or ()
+        for each, title in zip(runs or (), titles, strict=False)
     )

@@ -16,6 +16,7 @@ class Turn:
     """The number of transitions that the run had taken once this turn had its reply."""
     tokens: int = 0
     """Those of all its attempts, summaries and sub-agents."""
+    seconds: float = 0
     dollars: float | None = 0
     """None if the price of any of its models is not known."""
     is_list_price: bool = False
@@ -43,6 +44,7 @@ def turns_of(run: Run) -> dict[int, Turn]:
             turn.step, turns[hop.messages - 1] = step, turn
             turn.attempts = tuple(a for e in hop.exchanges if e.is_turn for a in e.attempts)
         turn.tokens += hop.tokens - tokens
+        turn.seconds += hop.elapsed - (run.path[step - 2].elapsed if step > 1 else 0)
         more = (
             hop.cost - cost if is_counted else _list_price(attempts, hop.tokens - tokens, run, step)
         )

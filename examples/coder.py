@@ -54,20 +54,17 @@ def coder(model: Model) -> Agent:
     return Agent(model, tools, middleware=[MaxTurns(30), phases, policy])
 
 
-agent = coder(
-    ScriptedModel(
-        [
-            call("read_file", path="answer.txt"),
-            call("go_to_edit"),
-            call("write_file", path="answer.txt", text="42"),
-            "It is fixed.",
-            call("submit"),
-            call("run_tests"),
-            call("submit"),
-            "It is fixed, and the tests pass.",
-        ]
-    )
-)
+SCRIPT = [
+    call("read_file", path="answer.txt"),
+    call("go_to_edit"),
+    call("write_file", path="answer.txt", text="42"),
+    "It is fixed.",
+    call("submit"),
+    call("run_tests"),
+    call("submit"),
+    "It is fixed, and the tests pass.",
+]
+agent = coder(ScriptedModel(SCRIPT))
 
 
 def main() -> Run:

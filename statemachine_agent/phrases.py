@@ -40,5 +40,8 @@ def call_in_full(call: ToolCall) -> str:
 
 def decision_in_words(decision: Decision) -> str:
     """Such as "allowed by ann", or "allowed by bo as finance"."""
-    by = f" by {decision.by}" if decision.by else ""
+    name = (
+        "Approval's decide=" if decision.is_automatic and decision.by == "<lambda>" else decision.by
+    )
+    by = f" by {name}" if name else ""
     return decision.verdict + by + (f" as {decision.role}" if decision.role else "")

@@ -13,7 +13,8 @@ from .audit import audit
 from .browse import runs, show
 from .delete import delete
 from .demo import demo
-from .examine import check, diagram
+from .diagram import diagram
+from .examine import check
 from .exits import Exit, Failure
 from .fork import fork
 from .replay import replay

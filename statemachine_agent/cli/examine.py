@@ -1,4 +1,4 @@
-"""The commands that look at an agent without running it: `diagram` and `check`."""
+"""The `check` command, which looks at an agent without running it."""
 
 from __future__ import annotations
 
@@ -9,50 +9,13 @@ from typing import Annotated
 from typer import Option
 
 import statemachine_agent
-from statemachine_agent import Agent, Run
+from statemachine_agent import Agent
 from statemachine_agent.core.printable import one_line
-from statemachine_agent.diagrams import NoRenderer, export
-from statemachine_agent.diagrams.files import SUFFIXES, suffix_of
 
-from .exits import Exit, Failure, failing_with
+from .exits import Exit, Failure
 from .flags import RequiredAgent
 from .loading import load_agent
 from .terminal import say
-
-
-def diagram(
-    agent: RequiredAgent,
-    output: Annotated[
-        Path,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help=f"The file to write, as one of: {' '.join(SUFFIXES)}",
-        ),
-    ],
-    run: Annotated[
-        Path | None, Option(metavar="FILE", help="A run from run.to_json(), to show its path.")
-    ] = None,
-) -> None:
-    """Draw an agent's machine. It shows the middleware, and every way that a run can end."""
-    with failing_with(Exit.USAGE):
-        suffix_of(output)
-    loaded = load_agent(agent)
-    with failing_with(Exit.FAILED):
-        try:
-            export(loaded, output, _read(run) if run else None)
-        except NoRenderer as missing:
-            raise Failure(f"{missing} (.dot and .mmd need nothing)") from None
-    say(f"wrote {output}")
-
-
-def _read(file: Path) -> Run:
-    try:
-        return Run.from_json(file.read_bytes())
-    except (OSError, ValueError) as error:
-        advice = "for a run in a store, use: show RUN_ID --store FILE -o run.svg"
-        raise Failure(f"--run {file}: {getattr(error, 'strerror', error)}; {advice}") from None
 
 
 def check(

@@ -101,6 +101,8 @@ class Remarks(Struct):
     """The refusals of rules that only watch."""
     totals: dict[str, str] = {}
     """What each total of a store came to without this call, by its name."""
+    facts: dict[str, str] = {}
+    """For a refusal: the phase and the facts that the rules read, in words."""
     reservations: list[Callable[[Status], None]] = []
     """For each amount that a judge has reserved: a blocking function, to be told the outcome."""
 

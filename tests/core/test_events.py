@@ -5,6 +5,7 @@ from contextlib import aclosing
 import pytest
 
 from statemachine_agent import (
+    Agent,
     ModelCallEnded,
     RunEnded,
     ToolCallEnded,
@@ -14,7 +15,7 @@ from statemachine_agent import (
     last_run,
 )
 from statemachine_agent.middleware import DoneTool, Timeout
-from statemachine_agent.testing import call, reply
+from statemachine_agent.testing import ScriptedModel, call, reply
 
 from ..cast import ADD, agent, hang, hooked, results
 
@@ -144,3 +145,10 @@ def test_a_reader_that_outsleeps_the_deadline_still_gets_the_end(clock):
 def test_a_stuck_observer_does_not_keep_the_iterator_from_ending_at_the_deadline():
     events = agent(ADD, middleware=[Timeout(0.05)]).stream("Go.", on_event=lambda _: hang())
     assert kinds(events) == ["UserMessage", "Transitioned", "RunEnded"]
+
+
+def test_a_fake_model_can_stream_in_the_order_of_a_real_one():
+    events = list(Agent(ScriptedModel(["It is  42."], stream=True)).stream("Go."))
+    kinds = [getattr(each, "text", type(each).__name__) for each in events]
+    start = kinds.index("ModelCallStarted")
+    assert kinds[start + 1 : start + 5] == ["It", " is", "  42.", "ModelCallEnded"]

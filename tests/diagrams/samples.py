@@ -1,8 +1,8 @@
 """An agent with awkward text wherever a diagram shows any."""
 
-from statemachine_agent import Agent, Machine
-from statemachine_agent.middleware import Stack
-from statemachine_agent.policy import Fact, Phase, Phases, Policy, Require
+from statemachine_agent import Agent, Machine, Tool
+from statemachine_agent.middleware import MaxTurns, Stack, Timeout
+from statemachine_agent.policy import Arg, Fact, Phase, Phases, Policy, Require
 from statemachine_agent.testing import ScriptedModel, call, reply
 
 from ..cast import hooked
@@ -68,3 +68,39 @@ def awkward_policy_and_run():
     model = ScriptedModel([call("rest"), call("work"), call("go_to_node"), "Done."])
     agent = Agent(model, [work, rest], middleware=[Policy(*rules), phases])
     return agent, agent.run("Go.")
+
+
+def seven_states():
+    async def work(step):
+        return step.run
+
+    machine = Machine().add_state("plan", work, start=True).add_edge("plan", "assemble")
+    machine = machine.add_state("reflect", work).add_state("verify", work, halts={"wrong"})
+    machine = machine.add_edge("dispatch", "reflect").add_edge("reflect", "check_controls")
+    machine = machine.add_edge("check_controls", "verify", lambda run: run.proposal, label="answer")
+    machine = machine.add_edge("verify", "done", lambda run: run.proposal, label="sound")
+    stack = [Timeout(60), MaxTurns(9)]
+    return Agent(
+        ScriptedModel([]), middleware=stack, machine=machine.add_edge("verify", "assemble")
+    )
+
+
+def large_policy(tools):
+    """Each tool needs a login and an order, and has its own limit."""
+
+    def work(order_id: str, euros: int) -> str: ...
+
+    names = ["log_in", "get_order", *(f"action_{n}" for n in range(tools - 2))]
+    known, order = (
+        Fact("known", "log_in"),
+        Fact("order", "get_order", per="order_id", until=names[2:]),
+    )
+    rules = [
+        Require(name, known, order, Arg("euros").at_most(100 * n))
+        for n, name in enumerate(names[2:], 1)
+    ]
+    rules += [Require(name, ~Fact(f"did_{n}", name)) for n, name in enumerate(names[2:10])]
+    model = ScriptedModel([call("action_0", order_id="A1", euros=5), "No."])
+    return Agent(
+        model, [Tool(work, name=name) for name in names], middleware=[MaxTurns(9), Policy(*rules)]
+    )

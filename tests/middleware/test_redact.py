@@ -66,7 +66,11 @@ def test_it_goes_nowhere_in_any_order_of_the_stack(order, tmp_path, provider):  
         m.Tracing(content=True, tracer_provider=provider),
         Save(tmp_path / "s.db"),
     ]
-    parts = [m.Redact(hide), m.Stack("watch", watching), m.Stack("add", [adds_to_results, adds_feedback])]
+    parts = [
+        m.Redact(hide),
+        m.Stack("watch", watching),
+        m.Stack("add", [adds_to_results, adds_feedback]),
+    ]
     stack = [
         m.MaxTurns(5),
         m.Retry(backoff=0),

@@ -4,10 +4,12 @@ import asyncio
 
 import pytest
 
-from statemachine_agent import Context
-from statemachine_agent.policy import APPROVED, Phase, Phases, Require
-from statemachine_agent.testing import call, replay
+from statemachine_agent import Agent, Context, ToolError
+from statemachine_agent.middleware import MaxTurns
+from statemachine_agent.policy import APPROVED, Fact, Phase, Phases, Policy, Require
+from statemachine_agent.testing import ScriptedModel, call, replay
 
+from ..pages import ROOT
 from ..trees import task
 from .random_agents import World
 from .shop import FETCH, FIND, SEND, Shop, exposed, is_small, refund, verified
@@ -87,3 +89,37 @@ def test_a_replay_judges_a_call_as_things_stood_when_it_began_to_wait(shop, verd
     run = agent.run(getattr(paused, verdict)(paused.pending[0].id))
     assert (run.state, shop.started[0]) == ("done", "find_user ann")
     assert replay(agent, run)
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_gate_counts_rules_and_adds_up_the_workers(pytester, monkeypatch, workers):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    pytester.makepyfile(
+        """
+        from tests.policy.test_kit import FIND, SEND, Require, Shop, verified
+        def test_refuses(): Shop().run([Require("send", verified)], SEND)
+        def test_allows(): Shop().run([Require("send", verified)], FIND, SEND)
+        """
+    )
+    both = pytester.runpytest_subprocess("-n", workers, "--transition-fail-under=50")
+    one = pytester.runpytest_subprocess("-n", workers, "--transition-fail-under=50", "-k=allows")
+    assert (both.ret, one.ret) == (0, 1), both.stdout.str() + one.stdout.str()
+    assert ("never refused" in both.stdout.str(), "FAILED: below" in one.stdout.str()) == (
+        False,
+        True,
+    )
+
+
+def test_tests_that_raise_after_they_have_passed_no_longer_count():
+    outcomes = ["passed", ToolError("1 failed")]
+
+    def run_tests() -> str:
+        if isinstance(outcome := outcomes.pop(0), Exception):
+            raise outcome
+        return outcome
+
+    tested = Fact("tested", run_tests, until=run_tests)
+    script = [call("run_tests"), call("run_tests"), "Fixed."]
+    stack = [MaxTurns(3), Policy(Require("done", tested))]
+    tools = [run_tests]
+    assert Agent(ScriptedModel(script), tools, middleware=stack).run("Go.").answer is None

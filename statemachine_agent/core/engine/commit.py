@@ -123,14 +123,17 @@ def _moved(scope: Scope, run: Run, route: Route) -> Run:
     if route.ends_turn or dest in RESTING:
         hop = _with_outcome(hop, scope, run)
     if None in scope.tool_calls.sub_runs:
-        hop = structs.replace(hop, runs=SubRuns(scope.tool_calls.runs_of(None)))
+        runs = scope.tool_calls.runs_of(None)
+        names = tuple(scope.tool_calls.agent_names[each.id] for each in runs)
+        hop = structs.replace(hop, runs=SubRuns(runs), agent_names=names)
     if before.notes and not before.path:
         hop = structs.replace(hop, first_notes=before.notes)
     if (judges := scope.judges) and ((changes := judges.changes()) or judges.refused_answer):
         hop = structs.replace(hop, changes=changes, refused_by=judges.refused_answer or None)
     if judges and (remarks := judges.remarks_on_answer):
         watched = tuple(each.rule for each in remarks.would_refuse if not judges.refused_answer)
-        hop = structs.replace(hop, rule_errors=tuple(remarks.errors), would_refuse=watched)
+        errors, facts = tuple(remarks.errors), tuple(remarks.facts.items())
+        hop = structs.replace(hop, rule_errors=errors, would_refuse=watched, facts=facts)
     return run.replace(
         state=dest,
         answer=run.proposal if dest == "done" else run.answer,

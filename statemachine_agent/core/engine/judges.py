@@ -236,6 +236,7 @@ class Ticket:
             errors=tuple(remarks.errors),
             would_refuse=tuple(each.rule for each in self.would_refuse),
             totals=tuple((self.tick, *each) for each in remarks.totals.items()),
+            facts=tuple(remarks.facts.items()) if refusal else (),
         )
         if new != NOT_JUDGED:
             self.call.record(with_remarks, new)

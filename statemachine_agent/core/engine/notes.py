@@ -42,7 +42,7 @@ class Notepad:
             count = notes.count if writes[notes.count - 1] is notes.newest else 0
         if count == len(writes):
             return run
-        marked = _Notes(_written(run, writes[count:]).notes)
+        marked = _Notes(_with_writes(run, writes[count:]).notes)
         marked.count, marked.newest = len(writes), writes[-1]
         return run.replace(notes=marked)
 
@@ -62,12 +62,12 @@ class Notepad:
 
         A `wrap` does run again, and would otherwise count twice.
         """
-        run = _written(run, [each for each in self.writes if each.is_in_a_call])
+        run = _with_writes(run, [each for each in self.writes if each.is_in_a_call])
         told = (text for text, is_in_a_call in self.told if is_in_a_call)
         return run.replace(feedback=(*run.feedback, *told))
 
 
-def _written(run: Run, writes: list[_Write]) -> Run:
+def _with_writes(run: Run, writes: list[_Write]) -> Run:
     for each in writes:
         run = run.with_note(each.key, each.value, lasting=each.lasting)
     return run

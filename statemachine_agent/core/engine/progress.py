@@ -241,6 +241,8 @@ class ToolCalls:
 
         The agents that a custom state runs are under None.
         """
+        self.agent_names: dict[str, str] = {}
+        """The declared name of each such agent, by its run's id."""
         self.committed: dict[str, Slot] = {}
         """The records of the batch as it was last committed, with every change since."""
         self.dispatched: dict[str, Slot] = {}

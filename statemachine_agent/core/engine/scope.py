@@ -117,6 +117,8 @@ class Scope:
             self.calls_above = (*outer.calls_above, active) if active else outer.calls_above
             call_id = active.asked.id if parent_call else None
             outer.tool_calls.sub_runs.setdefault(call_id, {})[run.id] = self.snapshot
+            if call_id is None:
+                outer.tool_calls.agent_names[run.id] = outer.program.name_of_branch(agent)
         self.judges: Judges | None = self._judges(outer.judges if outer else None)
 
     def _judges(self, above: Judges | None) -> Judges | None:

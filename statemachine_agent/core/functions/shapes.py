@@ -50,7 +50,7 @@ class Shape:
 
 
 @attrs.frozen
-class Field:
+class Member:
     """A parameter of a function, or a field of a class."""
 
     name: str
@@ -58,7 +58,9 @@ class Field:
     required: bool
 
 
-def object_shape(fields: list[Field], make: Callable[..., Any], rest: Shape | None = None) -> Shape:
+def object_shape(
+    fields: list[Member], make: Callable[..., Any], rest: Shape | None = None
+) -> Shape:
     """The shape of an object with these fields, which are passed to `make` by keyword.
 
     Other keys are allowed only if `rest` gives their shape.
@@ -192,7 +194,7 @@ class Shapes:
             hint = hints.get(attribute, Any)
             # With postponed annotations, `__required_keys__` misses `Required` and `NotRequired`.
             marks = {typing.Required: True, typing.NotRequired: False}
-            described.append(Field(name, self.of(hint), marks.get(get_origin(hint), required)))
+            described.append(Member(name, self.of(hint), marks.get(get_origin(hint), required)))
         if not self._is_partial:
             return object_shape(described, kind)
         names = [each.name for each in described]

@@ -16,7 +16,7 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 
 from .context import Context
-from .shapes import Field, Schema, Shape, Shapes, object_shape
+from .shapes import Member, Schema, Shape, Shapes, object_shape
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _HEADINGS = "Args|Arguments|Params|Parameters|Keyword Args|Keyword Arguments|Other Parameters"
@@ -99,7 +99,7 @@ class Signature:
             if parameter.kind is Parameter.VAR_KEYWORD:
                 rest = shape
             else:
-                fields.append(Field(parameter.name, shape, parameter.default is Parameter.empty))
+                fields.append(Member(parameter.name, shape, parameter.default is Parameter.empty))
         whole = object_shape(fields, dict, rest)
         definitions = {"$defs": shapes.definitions} if shapes.definitions else {}
         return Shape(whole.schema | definitions, whole.build)

@@ -110,6 +110,11 @@ class Program:
             made[pauses] = agent.replace(middleware=[*agent.middleware, *more])
         return made[pauses]
 
+    def name_of_branch(self, agent: Agent) -> str:
+        """The name under which a state declares this agent; or the empty text."""
+        declared = (each for each in self.branches if not each.is_tool)
+        return next((e.name for e in declared if self.as_sub_agent(e.agent, False) is agent), "")
+
     def tree(self, path: tuple[Branch, ...] = ()) -> Iterator[tuple[tuple[Branch, ...], Program]]:
         """This program and each sub-agent's at any depth, with the branches that lead to it."""
         yield path, self

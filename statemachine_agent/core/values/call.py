@@ -12,6 +12,7 @@ made that very call are its own. A tick is a number that orders the starts and e
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal
@@ -286,7 +287,8 @@ def allowed(slot: Slot, arguments: dict[str, Any] | None, decision: Decision) ->
     after = slot if arguments is None else edited(slot, arguments)
     needs = tuple(each for each in slot.needs if not each.is_met_by([decision.role]))
     if after.call != shown:
-        decision, needs = attrs.evolve(decision, verdict="edited"), ()
+        edit = shown.arguments, deepcopy(after.call.arguments)
+        decision, needs = attrs.evolve(decision, verdict="edited", edit=edit), ()
     others_saw_it = after.allowed is not None and is_same_call(after.allowed, after.call)
     after = _with_decision(after, decision, cancels_others=not others_saw_it)
     after = replace(after, pending=bool(needs), needs=needs, allowed=after.call, shown=None)
@@ -327,7 +329,7 @@ def with_remarks(slot: Slot, new: Judged) -> Slot:
     old = slot.judged or NOT_JUDGED
     watched = tuple(dict.fromkeys(old.would_refuse + new.would_refuse))
     judged = replace(old, errors=old.errors + new.errors, totals=old.totals + new.totals)
-    return replace(slot, judged=replace(judged, would_refuse=watched))
+    return replace(slot, judged=replace(judged, would_refuse=watched, facts=new.facts))
 
 
 # While it runs.

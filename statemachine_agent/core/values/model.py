@@ -82,6 +82,10 @@ class Usage:
         )
 
 
+# An attrs `__init__` has its own globals, in which `typing.get_type_hints` looks this name up.
+Usage.__init__.__globals__["Usage"] = Usage
+
+
 @attrs.frozen(slots=False)
 class ToolSchema:
     """What a model is told about a tool."""

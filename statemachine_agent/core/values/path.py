@@ -148,3 +148,7 @@ class Hop(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=F
     """The rules that only watch, and that the run's answer broke."""
     time: float | None = None
     """The Unix time at which it began. It is None in a run that was saved before format 3."""
+    facts: tuple[tuple[str, str], ...] = ()
+    """The facts and the phase as they were when `refused_by` refused the answer."""
+    agent_names: tuple[str, ...] = ()
+    """For each of `runs`, the name that its state declares the agent under; or the empty text."""

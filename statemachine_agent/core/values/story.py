@@ -55,6 +55,8 @@ class Decision:
     """The decisions on the same call that came before this one, oldest first."""
     is_cancelled: bool = attrs.field(default=False, kw_only=True, repr=False)
     """Whether the call was edited afterwards, so that this decision no longer counts."""
+    edit: tuple[Any, Any] | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
+    """If the verdict is "edited": the arguments that were shown, and those that were given."""
 
     __setstate__ = unpickle
 
@@ -164,6 +166,8 @@ class Judged(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, g
     """Each time that a total was read from a store: the tick, its name, and the exact amount."""
     also_asked_by: tuple[str, ...] = ()
     """Any other rules that made it wait, with `asked_by` or before it."""
+    facts: tuple[tuple[str, str], ...] = ()
+    """The facts and the phase as they were when it was refused, the refusing rule's first."""
 
     @property
     def askers(self) -> tuple[str, ...]:

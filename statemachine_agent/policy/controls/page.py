@@ -64,13 +64,13 @@ def controls_page(
     free = [each for each in tools if each.is_free]
     sections = {
         "What has been proved": _proofs(agent.program, proofs),
-        "Limits": _limits(agent),
+        "Limits": _table_of_limits(agent),
         "Tools and rules at a glance": _table(tools, numbers, counts),
         "Tools with no rule": _free_tools(free),
         "What must hold before each tool runs": "".join(
             _tool(each, numbers, counts) for each in _with_common_rules_apart(tools)
         ),
-        "What this page does not show": _list(map(_text, _CAVEATS)),
+        "What this page does not show": _bullets(map(_safe, _CAVEATS)),
     }
     summary = [counted(sum(each.title != _ANSWER for each in tools), "tool")]
     summary += [counted(len(rules), "rule"), f"{counted(len(free), 'tool')} with no rule"]
@@ -82,8 +82,8 @@ def controls_page(
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
-        f"<title>Controls of {_text(title)}</title><style>{style}</style>"
-        f"<h1>Controls of {_text(title)}</h1><p class=summary>{' · '.join(summary)}</p>"
+        f"<title>Controls of {_safe(title)}</title><style>{style}</style>"
+        f"<h1>Controls of {_safe(title)}</h1><p class=summary>{' · '.join(summary)}</p>"
         "<p>An agent is a language model that can call tools. The program checks the rules below "
         "before each call, whatever the model has been told. A call that breaks one does not run. "
         "This page is made from the same rules that the program enforces.</p>"
@@ -100,11 +100,11 @@ _CAVEATS = (
 )
 
 
-def _text(text: str) -> str:
+def _safe(text: str) -> str:
     return html.escape(printable(text))
 
 
-def _list(items: Iterable[str]) -> str:
+def _bullets(items: Iterable[str]) -> str:
     return f"<ul>{''.join(f'<li>{each}</li>' for each in items)}</ul>"
 
 
@@ -163,29 +163,29 @@ def _other_checks(program: Program, tool: Tool[..., object]) -> Iterator[str]:
 
 
 def _conditions(conditions: Iterable[Condition], span: str = _WHOLE) -> str:
-    return _list(_condition(each, span) for each in conditions)
+    return _bullets(_condition_as_html(each, span) for each in conditions)
 
 
-def _condition(condition: Condition, span: str) -> str:
+def _condition_as_html(condition: Condition, span: str) -> str:
     if isinstance(condition, Joined):
         lead = "At least one of these:" if isinstance(condition, Either) else "All of these:"
         return lead + _conditions(condition.parts, span)
     has_code = not isinstance(condition, Confirmed) and functions_behind(condition)
-    return _text(sentence(condition, span)) + (
+    return _safe(sentence(condition, span)) + (
         " <small>checked by code</small>" if has_code else ""
     )
 
 
 def _heading(rule: Require, number: int) -> str:
-    name = f": {_text(rule.name)}" if rule.name else ""
+    name = f": {_safe(rule.name)}" if rule.name else ""
     return f"Rule {number}{name}" + ("" if rule.enforce else " <mark>only watched</mark>")
 
 
 def _tool(tool: _Governed, numbers: dict[Require, int], counts: RuleCounts | None) -> str:
-    parts = [f"<h3 id='{_anchor(tool)}'>{_text(tool.title)}</h3>"]
-    parts += [f"<p class=about>{_text(tool.description)}</p>"]
+    parts = [f"<h3 id='{_anchor(tool)}'>{_safe(tool.title)}</h3>"]
+    parts += [f"<p class=about>{_safe(tool.description)}</p>"]
     for rule in tool.rules:
-        why = f"<p class=why>{_text(rule.why)}</p>" if rule.why else ""
+        why = f"<p class=why>{_safe(rule.why)}</p>" if rule.why else ""
         why += "" if rule.enforce else "<p>A call that breaks this rule is counted, and runs.</p>"
         acted = f" <small>{_acted(rule, counts)}</small>" if counts else ""
         heading = f"<h4>{_heading(rule, numbers[rule])}{acted}</h4>"
@@ -193,13 +193,13 @@ def _tool(tool: _Governed, numbers: dict[Require, int], counts: RuleCounts | Non
         parts.append(f"<div class=rule>{heading}{why}{conditions}</div>")
     if tool.other_checks:
         parts.append(
-            f"<div class=rule><h4>Other checks</h4>{_list(map(_text, tool.other_checks))}</div>"
+            f"<div class=rule><h4>Other checks</h4>{_bullets(map(_safe, tool.other_checks))}</div>"
         )
     return f"<article>{''.join(parts)}</article>"
 
 
 def _anchor(tool: _Governed) -> str:
-    return _text(tool.title.replace(" ", ""))
+    return _safe(tool.title.replace(" ", ""))
 
 
 def _acted(rule: Require, counts: RuleCounts) -> str:
@@ -216,7 +216,7 @@ def _table(tools: list[_Governed], numbers: dict[Require, int], counts: RuleCoun
         return "<p>The agent has no rules.</p>"
     governed = [each for each in tools if each.rules]
     head = "".join(
-        f"<th scope=col class=tool><a href='#{_anchor(each)}'>{_text(each.title)}</a></th>"
+        f"<th scope=col class=tool><a href='#{_anchor(each)}'>{_safe(each.title)}</a></th>"
         for each in governed
     )
     head += f"<th scope=col>In {counted(counts.runs, 'saved run')}</th>" if counts else ""
@@ -228,7 +228,7 @@ def _table(tools: list[_Governed], numbers: dict[Require, int], counts: RuleCoun
         mark = "●" if rule.enforce else "○"
         cells = "".join(f"<td class=mark>{mark * (rule in each.rules)}</td>" for each in governed)
         cells += f"<td>{_acted(rule, counts)}</td>" if counts else ""
-        rows.append(f"<tr><th scope=row>{number}. {_text(title)}</th>{cells}</tr>")
+        rows.append(f"<tr><th scope=row>{number}. {_safe(title)}</th>{cells}</tr>")
     key = "● enforced, ○ only watched."
     key += " A call that broke several rules is counted under the first." if counts else ""
     table = f"<table><thead><tr><th>Rule</th>{head}</tr></thead>{''.join(rows)}</table>"
@@ -238,11 +238,11 @@ def _table(tools: list[_Governed], numbers: dict[Require, int], counts: RuleCoun
 def _free_tools(free: list[_Governed]) -> str:
     if not free:
         return "<p>There are none.</p>"
-    items = (f"<b>{_text(e.title)}</b> {_text(one_line(e.description, 160))}" for e in free)
-    return f"<p>The model may call these at any time, with any arguments.</p>{_list(items)}"
+    items = (f"<b>{_safe(e.title)}</b> {_safe(one_line(e.description, 160))}" for e in free)
+    return f"<p>The model may call these at any time, with any arguments.</p>{_bullets(items)}"
 
 
-def _limits(agent: Agent) -> str:
+def _table_of_limits(agent: Agent) -> str:
     report, program = check(agent), agent.program
     bounded, _, unbounded = report.worst_case.partition("unbounded: ")
     lines = [f"One run, which answers one message, uses {bounded.rstrip('; ')}."] if bounded else []
@@ -253,8 +253,8 @@ def _limits(agent: Agent) -> str:
         if isinstance(each, ToolCallLimit) and each.total is not None
     ]
     lines += [f"{each[0].upper()}{each[1:]}." for each in report.notes]
-    findings = (f"<mark class=bad>Problem</mark> {_text(each)}" for each in report.findings)
-    return _list([*map(_text, lines), *findings])
+    findings = (f"<mark class=bad>Problem</mark> {_safe(each)}" for each in report.findings)
+    return _bullets([*map(_safe, lines), *findings])
 
 
 def _proofs(program: Program, proofs: Sequence[tuple[Require, Proof]]) -> str:
@@ -271,15 +271,15 @@ def _proof(program: Program, written: Require, proof: Proof) -> str:
     claim = rulebook_for([written], program).rules[0]
     verdict = "<mark class=good>Proved</mark>" if proof else "<mark class=bad>Not proved</mark>"
     tools = " or ".join(_ANSWER if each == DONE else each for each in claim.tools)
-    parts = [f"<h4>{verdict} {_text(claim.why or claim.name)}</h4>"]
-    parts += [f"<p>Before any call to {_text(tools)}:</p>{_conditions(claim.conditions)}"]
+    parts = [f"<h4>{verdict} {_safe(claim.why or claim.name)}</h4>"]
+    parts += [f"<p>Before any call to {_safe(tools)}:</p>{_conditions(claim.conditions)}"]
     if proof and (functions := functions_under(program, claim)):
         parts.append(
-            f"<p class=about>This proof rests on code: {_text(', '.join(functions))}. It shows "
+            f"<p class=about>This proof rests on code: {_safe(', '.join(functions))}. It shows "
             "that the code is always asked, and not that the code is right.</p>"
         )
     elif not proof and proof.calls:
-        steps = "".join(f"<li>{_text(each)}.</li>" for each in proof._steps)
+        steps = "".join(f"<li>{_safe(each)}.</li>" for each in proof._steps)
         parts.append(f"<p>This is a way in which it could be broken:</p><ol>{steps}</ol>")
     elif not proof:
         parts.append("<p>The search was too large to finish, so the claim may or may not hold.</p>")

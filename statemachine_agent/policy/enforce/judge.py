@@ -25,7 +25,7 @@ from statemachine_agent.core.values.history import CallEvent, open_timeline
 from statemachine_agent.stores.quota_account import holder_as_text
 
 from ..language.amounts import Total, totals_in
-from ..language.conditions import DONE
+from ..language.conditions import DONE, facts_in
 from ..language.functions import Wait
 from ..language.holder import RuleHolder
 from ..language.rulebook import Rulebook
@@ -147,6 +147,7 @@ class RuleJudge:
         if case.earlier:
             known.follow(structs.replace(case.earlier, is_own=case.is_own))
         if case.is_own and (outside := out_of_phase(book, known, call.name)):
+            case.remarks.facts |= known.as_read_by((), {})
             return Refusal(*outside)
         if case.stragglers and (running := self._still_running(case)):
             reason = f"An earlier call to {running} timed out, and is still running. Try later."
@@ -163,6 +164,10 @@ class RuleJudge:
         if not (breaches := [each for each in breaches if each.rule.enforce]):
             return None
         worst = min(breaches, key=lambda each: bool(each.needs))
+        rules = sorted(of_tool.rules, key=lambda rule: rule.written is not worst.rule)
+        facts = facts_in(*(condition for rule in rules for condition in rule.conditions))
+        arguments = call.arguments if case.is_answer else book.toolbox.arguments(call)
+        case.remarks.facts |= known.as_read_by(facts, arguments)
         error = next((each.error for each in (worst, *breaches) if each.error), None)
         return Refusal(str(worst.rule), reason_of(breaches), needs_of(breaches), error)
 

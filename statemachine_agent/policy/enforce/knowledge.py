@@ -42,6 +42,11 @@ class FactState(NamedTuple):
 
 
 _NEVER_SET = FactState()
+_TRUTH_IN_WORDS = {True: "true", False: "false", None: "unknown"}
+
+
+def _name_with_key(name: str, key: Hashable) -> str:
+    return name if key is NO_KEY else f"{name}[{key}]"
 
 
 class Knowledge:
@@ -122,15 +127,24 @@ class Knowledge:
 
     def changes(self) -> dict[str, str]:
         """How it differs from `base`, in words."""
-        words, changes = {True: "true", False: "false", None: "unknown"}, {}
+        changes = {}
         if self._book.enforces_phases and self._base and self.phase != self._base.phase:
             changes["phase"] = self.phase
         for (name, key), state in self._facts.items():
             if key is _SOME_KEY_SET or key is _SOME_KEY_ENDED:
                 changes[f"{name}[any]"] = "unknown"
             else:
-                changes[name if key is NO_KEY else f"{name}[{key}]"] = words[state.truth]
+                changes[_name_with_key(name, key)] = _TRUTH_IN_WORDS[state.truth]
         return changes
+
+    def as_read_by(self, facts: Iterable[Fact], arguments: dict[str, Any]) -> dict[str, str]:
+        """These facts for a call with these arguments, and then the phase, in words."""
+        read = {}
+        for fact in facts:
+            keys = self._book.keys(fact, arguments.get(fact.per)) if fact.per else [NO_KEY]
+            for key in keys or ():
+                read[_name_with_key(fact.name, key)] = _TRUTH_IN_WORDS[self._read(fact, key).truth]
+        return read | ({"phase": self.phase} if self.phase else {})
 
     def learn(self, run: Run, start: int = 0, first_hop: int = 0) -> None:
         """Learn from a run, from message `start` and hop `first_hop` on."""

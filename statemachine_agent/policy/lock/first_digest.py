@@ -93,12 +93,15 @@ def _values(
 ) -> list[object]:
     """Describe the values that the digest can see. `names` are the attributes that are read."""
     described = (
-        (name, _value(values[name], module, seen, names)) for name in sorted(values, key=str)
+        (name, _value_in_version_1(values[name], module, seen, names))
+        for name in sorted(values, key=str)
     )
     return [(name, each) for name, each in described if each]
 
 
-def _value(value: Any, module: str | None, seen: list[Any], names: Collection[str]) -> object:
+def _value_in_version_1(
+    value: Any, module: str | None, seen: list[Any], names: Collection[str]
+) -> object:
     with suppress(TypeError, RecursionError):
         return _plain_value(value)
     value = getattr(value, "fget", None) if isinstance(value, property) else value

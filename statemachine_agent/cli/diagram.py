@@ -1,0 +1,101 @@
+"""The `diagram` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from statemachine_agent import Run
+from statemachine_agent.diagrams import NoRenderer
+from statemachine_agent.diagrams.chart import PARTS
+from statemachine_agent.diagrams.files import SUFFIXES, chart_for, content_of, suffix_of
+from statemachine_agent.diagrams.markdown import with_block
+from statemachine_agent.diagrams.mermaid import flowchart
+
+from .exits import Exit, Failure, failing_with
+from .flags import RequiredAgent
+from .loading import load_agent
+from .terminal import say
+
+_OUTPUT = f"The file to write, as one of: {' '.join(SUFFIXES)}"
+_INTO = "Keep a Mermaid block in this Markdown file, and leave the rest of it alone."
+
+
+def diagram(
+    agent: RequiredAgent,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help=_OUTPUT)] = None,
+    run: Annotated[
+        Path | None, Option(metavar="FILE", help="A run from run.to_json(), to show its path.")
+    ] = None,
+    only: Annotated[
+        str | None, Option(metavar="PART", help=f"Draw one part, of: {', '.join(PARTS)}.")
+    ] = None,
+    compact: Annotated[
+        bool, Option("--compact", help="Draw one halted box, and rules without arrows.")
+    ] = False,
+    into: Annotated[Path | None, Option(metavar="FILE", help=_INTO)] = None,
+    check: Annotated[
+        bool, Option("--check", help="Write nothing, and exit 1 if a file is out of date.")
+    ] = False,
+) -> int:
+    """Draw an agent's machine. It shows the middleware, and every way that a run can end."""
+    if not (output or into):
+        raise Failure("give --output FILE, or --into FILE for a Markdown file", Exit.USAGE)
+    with failing_with(Exit.USAGE):
+        if output and suffix_of(output) == ".pdf" and check:
+            raise ValueError("--check cannot compare a PDF, which has the time that it was made")
+        if only not in (None, *PARTS):
+            raise ValueError(f"--only takes one of {', '.join(PARTS)}, and not {only!r}")
+    loaded, saved, wanted = load_agent(agent), _read(run) if run else None, {}
+    with failing_with(Exit.FAILED):
+        chart = chart_for(loaded, saved, only, compact)
+        if into:
+            wanted[into] = _with_diagram(into, flowchart(chart))
+        if output:
+            try:
+                wanted[output] = content_of(loaded, chart, saved, suffix_of(output))
+            except NoRenderer as missing:
+                raise Failure(f"{missing} (.dot and .mmd need nothing)") from None
+        return _check(wanted) if check else _write(wanted)
+
+
+def _read(file: Path) -> Run:
+    try:
+        return Run.from_json(file.read_bytes())
+    except (OSError, ValueError) as error:
+        advice = "for a run in a store, use: show RUN_ID --store FILE -o run.svg"
+        raise Failure(f"--run {file}: {getattr(error, 'strerror', error)}; {advice}") from None
+
+
+def _bytes_of(file: Path) -> bytes:
+    return file.read_bytes() if file.exists() else b""
+
+
+def _with_diagram(file: Path, mermaid: str) -> bytes:
+    try:
+        return with_block(_bytes_of(file), mermaid)
+    except ValueError as error:
+        raise Failure(f"--into {file}: {error}") from None
+
+
+def _write(wanted: dict[Path, bytes]) -> Exit:
+    for file, content in wanted.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        say(f"wrote {file}")
+    return Exit.DONE
+
+
+def _check(wanted: dict[Path, bytes]) -> Exit:
+    """Git may have changed the line ends of a file as it checked that out."""
+    stale = [
+        f for f, content in wanted.items() if _bytes_of(f).splitlines() != content.splitlines()
+    ]
+    for file in wanted:
+        verdict = (
+            "is out of date; run this again without --check" if file in stale else "is up to date"
+        )
+        say(f"{file} {verdict}")
+    return Exit.FAILED if stale else Exit.DONE
