@@ -8,7 +8,7 @@ IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 # The tests start hundreds of processes. Without cached bytecode, each would compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-programs test-quick docs lint test-install test-browser test-temporal test-lowest test-newest \
+.PHONY: demo test test-programs test-quick docs readme lint test-install test-browser test-temporal test-lowest test-newest \
 	e2e bench bench-temporal clean
 
 demo: .venv/demo.stamp
@@ -23,13 +23,15 @@ test-programs: .venv/dev.stamp
 test-quick: .venv/dev.stamp
 	$(BIN)/python -m pytest -q tests/core tests/middleware tests/test_help.py tests/test_surface.py
 
-PUBLIC := diagrams middleware models policy stores temporal testing tools
-# The adapters load on first use, and pdoc finds only what has been loaded.
-PDOC := $(BIN)/python -c 'from statemachine_agent.models import *; from pdoc.__main__ import cli; cli()'
-docs: .venv/dev.stamp
-	$(PDOC) --docformat google --no-show-source --output-directory build/reference \
-		statemachine_agent $(addprefix statemachine_agent.,$(PUBLIC))
-	@echo "The reference is in build/reference/index.html"
+docs: .venv/dev.stamp .venv/docs.stamp
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
+	@echo "The manual is in build/site/index.html"
+
+# The README's diagram is that of the README's own example.
+readme: .venv/dev.stamp
+	mkdir -p build
+	sed -n '/^```python/,/^```$$/{/^```/d;p}' README.md > build/readme.py
+	cd build && ../$(BIN)/statemachine-agent diagram --agent readme:agent --compact --into ../README.md $(CHECK)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -38,6 +40,7 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports --no-logo
+	$(MAKE) --no-print-directory readme CHECK=--check
 
 test-install: .venv/dev.stamp
 	$(BIN)/python -m pytest -m install

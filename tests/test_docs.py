@@ -17,14 +17,29 @@ from .pages import PAGES, ROOT, commands_in, python_in, run_page
 pytestmark = pytest.mark.usefixtures("elsewhere")
 
 
-@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
+NEEDS = {"confine-a-coding-agent.md": [pytest.mark.needs("bwrap")]}
+GUIDES_WITH_COMMANDS = [e for e in PAGES if e.parent.name == "guides" and commands_in(e)]
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(e, id=e.name, marks=NEEDS.get(e.name, ())) for e in PAGES if python_in(e)]
+)
 def test_the_python_of_a_page_runs_and_its_assertions_hold(page):
     assert len(run_page(page)) > 2
 
 
+@pytest.mark.parametrize("page", GUIDES_WITH_COMMANDS, ids=lambda page: page.name)
+def test_the_commands_of_a_guide_succeed_on_its_code(page):
+    Path("app.py").write_text("".join(python_in(page)))
+    for command in commands_in(page):
+        ended = subprocess.run(command, shell=True, capture_output=True, text=True)
+        assert ended.returncode == 0, ended
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
@@ -37,7 +52,7 @@ def drawn_in(svg):
     return sorted(texts)
 
 
-def test_the_diagram_in_the_readme_is_the_one_that_its_example_writes(tmp_path):
+def test_the_picture_of_the_loop_is_the_one_that_the_readmes_example_writes(tmp_path):
     run_page(ROOT / "README.md")
     current = tmp_path / "loop.svg"
     assert drawn_in(ROOT / "docs/loop.svg") == drawn_in(current), f"copy {current} to docs/"
@@ -56,9 +71,11 @@ def test_no_block_is_of_a_kind_or_on_a_page_that_no_test_runs():
     """The commands are run below, in tests/install and in tests/temporal."""
     fences = [re.findall(r"(?m)^ *```(.*)", page.read_text())[::2] for page in PAGES]
     kinds = Counter(kind for kinds in fences for kind in kinds)
-    assert kinds.keys() == {"python", "sh", "text"}
+    assert kinds.keys() == {"python", "py", "sh", "text", "mermaid"}
     assert kinds["text"] == 1  # The AppArmor profile, which only root could try.
-    assert [p.name for p in PAGES if commands_in(p)] == ["README.md", "cli.md", "temporal.md"]
+    assert (kinds["py"], kinds["mermaid"]) == (3, 1)  # tests/install and `make lint` have these.
+    others = [p for p in PAGES if commands_in(p) and p not in GUIDES_WITH_COMMANDS]
+    assert [p.name for p in others] == ["README.md", "cli.md", "temporal.md"]
 
 
 APP = """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from copy import deepcopy
-from inspect import signature
+from inspect import isfunction, signature
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from ..models.given import as_model
@@ -46,6 +46,7 @@ if TYPE_CHECKING:  # Python 3.11 has no defaults for type variables, and only a 
     Deps = typing_extensions.TypeVar("Deps", default=Any)
 else:
     Deps = TypeVar("Deps")
+K = TypeVar("K", bound=type)
 
 
 class RunOptions(TypedDict, Generic[Deps], total=False):
@@ -65,6 +66,18 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     """
 
 
+def with_plain_options(kind: K) -> K:
+    """Take the type parameter off `RunOptions` in a class's signatures, where only checkers use it.
+
+    Code that reads a signature at run time then still finds the class with the keywords.
+    """
+    for method in filter(isfunction, vars(kind).values()):
+        if "options" in method.__annotations__:
+            method.__annotations__["options"] = "Unpack[RunOptions]"
+    return kind
+
+
+@with_plain_options
 class Agent(Generic[Deps]):
     """A model, tools and middleware, which together run as a state machine.
 

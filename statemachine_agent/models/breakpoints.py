@@ -61,7 +61,8 @@ def mark_for_claude(body: dict[str, Any], control: Mapping[str, Any], own_tools:
         room -= 1
     # The tools come first, so they are still read from the cache if each run has its own prompt.
     if room > 0 and own_tools and _is_long("", tools[:own_tools]):
-        tools[own_tools - 1] = tools[own_tools - 1] | mark
+        body["tools"] = list(tools)  # The request's fingerprint is taken from the unmarked list.
+        body["tools"][own_tools - 1] = tools[own_tools - 1] | mark
 
 
 def _mark_system_message(body: dict[str, Any], mark: Block) -> bool:

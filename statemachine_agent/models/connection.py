@@ -89,7 +89,10 @@ class Connection:
                         return reader.cut_off()
                 if chunk is None:
                     return reader.finish()
-                chunk = await _next_chunk(chunks)
+                try:  # This is `_next_chunk`, without the cost of a call for each piece.
+                    chunk = await anext(chunks, None)
+                except Exception as error:
+                    raise _as_broken(error) from error
                 if (room := room - len(chunk or b"")) < 0:
                     raise _too_large(reader)
 
@@ -212,9 +215,12 @@ async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
     try:
         return await anext(chunks, None)
     except Exception as error:
-        if hasattr(error, "status_code"):  # The SDK has read an error in one of Bedrock's frames.
-            raise
-        raise _Broken from error
+        raise _as_broken(error) from error
+
+
+def _as_broken(error: Exception) -> Exception:
+    """An error with a status is one that the SDK has read in one of Bedrock's frames."""
+    return error if hasattr(error, "status_code") else _Broken()
 
 
 async def _start_of(chunks: AsyncIterator[bytes]) -> bytes:

@@ -10,7 +10,7 @@ from inspect import isawaitable
 from typing import Any, Unpack
 
 from statemachine_agent import Agent, Clock, Message, Run, RunEnded
-from statemachine_agent.core.agent import Deps, RunOptions, for_sync_code
+from statemachine_agent.core.agent import Deps, RunOptions, for_sync_code, with_plain_options
 from statemachine_agent.core.concurrency.blocking import wait_for
 from statemachine_agent.core.concurrency.threads import before_exit, in_thread
 
@@ -24,6 +24,7 @@ _WAIT_AFTER_DEADLINE = 0.025
 """How many seconds past the agent's `Timeout` a store may still take."""
 
 
+@with_plain_options
 class Conversation:
     """A named series of runs in a store, each of which starts from the transcript of the last.
 

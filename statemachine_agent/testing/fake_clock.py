@@ -39,6 +39,11 @@ class FakeClock(Clock):
         return self._now
 
     def time(self) -> float:
+        """Read the calendar.
+
+        Returns:
+            The Unix time at which the clock started, plus the seconds that have passed.
+        """
         return self._started_at + self._now
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:

@@ -93,3 +93,12 @@ def test_openrouter_gets_marks_for_the_models_that_need_them(server, name, cache
         OpenAIChatModel(name, server.url, server="openrouter", cache=cache), system=bill.PROMPT
     ).run("Hi.")
     assert json.dumps(server.bodies).count("cache_control") == marks
+
+
+def test_signed_thinking_is_sent_back_after_a_request_with_breakpoints(server):
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
+    for body in (ANTHROPIC.body(thought, ANTHROPIC.call("look_up", {})), ANTHROPIC.body("Hi.")):
+        ANTHROPIC.play(server, body, stream=True)
+    tools = [tool(bill.look_up, description=bill.PROMPT)]
+    Agent(ANTHROPIC.model("claude", server.url), tools, bill.PROMPT, [MaxTurns(2)]).run("Hi.")
+    assert server.bodies[1]["messages"][1]["content"][0] == thought

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Callable
+from time import perf_counter
+from time import time as unix_time
 from typing import TYPE_CHECKING
 
 
@@ -17,17 +18,13 @@ class Clock:
             """The time in seconds, from an arbitrary origin. It never goes backwards."""
             ...
 
+        def time(self) -> float:
+            """The Unix time, which hooks get as `step.time`."""
+            ...
+
     else:
         # The clock is read a dozen times a turn, so this avoids the cost of a Python method.
-        now = staticmethod(time.perf_counter)
-
-    def time(self) -> float:
-        """Read the calendar, for `Step.time`.
-
-        Returns:
-            The Unix time.
-        """
-        return time.time()
+        now, time = staticmethod(perf_counter), staticmethod(unix_time)
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
         """Schedule a callback on the running event loop.

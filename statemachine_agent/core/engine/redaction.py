@@ -9,10 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from traceback import format_exception
 
-import attrs
-from msgspec import structs
-
-from ..values.call import Slot
+from ..values.call import redacted
 from ..values.errors import OutcomeUnknown, ToolError
 from ..values.message import Message
 from ..values.model import Reply
@@ -57,7 +54,9 @@ class Redactor:
         if run.path and (point := run.path[-1].checkpoint):
             self._clean.update(point.feedback)
         is_new = [bool(each.decision and not each.status) for each in run.batch]
-        batch = (self._slot(e) if new else e for e, new in zip(run.batch, is_new, strict=True))
+        batch = (
+            redacted(e, self.text) if new else e for e, new in zip(run.batch, is_new, strict=True)
+        )
         return self._with_feedback(run.replace(batch=tuple(batch)))
 
     def run(self, run: Run, committed: Run) -> Run:
@@ -73,7 +72,8 @@ class Redactor:
         results = {each.result.content for each in run.batch if each.result}
         if results - known - self._clean:
             batch = (
-                e if e.result and e.result.content in known else self._slot(e) for e in run.batch
+                e if e.result and e.result.content in known else redacted(e, self.text)
+                for e in run.batch
             )
             run = run.replace(batch=tuple(batch))
         return self._with_feedback(run)
@@ -84,9 +84,3 @@ class Redactor:
         if FROM_USER in run.notes:
             run = run.with_note(FROM_USER, list(map(self.text, run.notes[FROM_USER])))
         return run.replace(feedback=feedback)
-
-    def _slot(self, slot: Slot) -> Slot:
-        if slot.decision and slot.decision.reason:
-            decision = attrs.evolve(slot.decision, reason=self.text(slot.decision.reason))
-            slot = structs.replace(slot, decision=decision)
-        return structs.replace(slot, result=self.message(slot.result)) if slot.result else slot

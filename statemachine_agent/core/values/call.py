@@ -11,7 +11,7 @@ made that very call are its own. A tick is a number that orders the starts and e
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from itertools import groupby
 from operator import attrgetter
@@ -305,6 +305,15 @@ def decided_by_function(slot: Slot, verdict: object, by: str) -> Slot:
         return replace(slot, decision=slot.decision or Decision("allowed", by, is_automatic=True))
     reason = verdict if isinstance(verdict, str) else ""
     return denied(slot, Decision("denied", by, is_automatic=True, reason=reason))
+
+
+def redacted(slot: Slot, redact: Callable[[str], str]) -> Slot:
+    """The call with its result, and the reason of its denial, rewritten."""
+    if slot.decision and slot.decision.reason:
+        decision = attrs.evolve(slot.decision, reason=redact(slot.decision.reason))
+        slot = replace(slot, decision=decision)
+    result = slot.result and slot.result.replace(content=redact(slot.result.content))
+    return replace(slot, result=result)
 
 
 def reported(slot: Slot) -> Slot:

@@ -73,7 +73,7 @@ class Image:
 
     @property
     def url(self) -> str:
-        """The image as a `data:` URL."""
+        """The image as a data URL."""
         return f"data:{self.media_type};base64,{self.base64}"
 
     def __repr__(self) -> str:

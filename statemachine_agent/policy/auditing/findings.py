@@ -32,7 +32,7 @@ def audit(
     Args:
         policy: The policy. Or an agent, whose policies and phases then all apply. Pass the
             agent if several agents have this policy, and give its tools different names.
-        messages: A `Run`, `Message`s, the message dicts of Chat Completions or Anthropic, or the
+        messages: A `Run`, its messages, the message dicts of Chat Completions or Anthropic, or the
             items of OpenAI's Responses.
         failed: A function of a result's text that says whether its call failed. Chat Completions
             has no other way to mark that.
