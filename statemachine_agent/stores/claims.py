@@ -12,12 +12,13 @@ from typing import Protocol
 from .errors import RunBusy
 
 MOMENT = 0.2
-"""Seconds to wait for a run's claim, since a holder that has timed out may be just letting go."""
+"""Seconds to wait for a run's claim: a holder that has timed out may be about to release it."""
 
 guarding_record: ContextVar[str | None] = ContextVar("guarding_record", default=None)
-"""While it is set, a store may change any record only if it still holds the claim on this one.
+"""The name of a claimed record. While it is set, any write fails if that claim has been lost.
 
-Only PostgreSQL reads it, since a claim in SQLite cannot end before its process does.
+Only `PostgresStore` reads this variable, since a process cannot lose a claim in SQLite while it is
+alive.
 """
 
 
@@ -26,9 +27,10 @@ class Claimable(Protocol):
 
 
 class Claim:
-    """Async code takes a claim on a thread, and may be cancelled before that thread is done.
+    """A claim on one record, which keeps other threads and processes from using that record.
 
-    So `release` can come first, and `take` then does nothing. Both block.
+    Async code calls `take` on a thread, and may be cancelled before that thread is done. So
+    `release` can be called before `take`, which then does nothing. Both methods block.
     """
 
     def __init__(self, store: Claimable) -> None:
@@ -39,7 +41,10 @@ class Claim:
         """Hold it through work that needs the claim, and `release` waits for that work."""
 
     def take(self, record: str, patience: float = 0) -> bool:
-        """Returns False if it was released already. Raises `RunBusy` after `patience` seconds."""
+        """Claim the record, or return False if `release` has been called already.
+
+        Raises `RunBusy` if somebody else still holds the record after `patience` seconds.
+        """
         give_up_at = time.monotonic() + patience
         with self.in_use:
             while not self._is_released:

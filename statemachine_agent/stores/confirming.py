@@ -44,7 +44,8 @@ def says_yes(agent: Agent, message: Message, question: Question) -> bool:
 
 
 def confirmed(run: Run, questions: list[Question], reply: str) -> Run:
-    now = time.time()  # `Run.dialogue` knows by their one time that these share their reply.
+    # The decisions all get the same time, which tells `Run.dialogue` that one reply gave them all.
+    now = time.time()
 
     def confirm(slot: Slot) -> Slot:
         decision = decision_on(slot, "allowed", "", USER_ROLE)

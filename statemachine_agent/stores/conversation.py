@@ -133,8 +133,8 @@ class Conversation:
             if not run.finished:
                 return note_if_halted(await agent.arun(run, **options))
             observer = options.get("on_event")
-            if observer and isawaitable(told := observer(RunEnded(run, agent=agent))):
-                await told
+            if observer and isawaitable(observer_result := observer(RunEnded(run, agent=agent))):
+                await observer_result
             return run
 
     def start(
@@ -192,20 +192,21 @@ class Conversation:
 
 @asynccontextmanager
 async def _started(next_run: NextRun, agent: Agent) -> AsyncIterator[Run]:
-    """Save the next run, and keep its conversation claimed. No wait passes the agent's `Timeout`.
+    """Save the next run, and keep its conversation claimed while the `with` block runs.
 
-    If the store takes too long, the run comes back halted, and is saved once the store answers.
+    The waits for the store end at the agent's `Timeout`. If the store takes longer, the run comes
+    back halted, and is saved once the store answers.
     """
     began, bound = agent.clock.now(), agent.bounds.get("seconds")
     deadline, is_late = began + bound.limit if bound else math.inf, False
     try:
-        saving_it = in_thread(next_run.save)
-        is_late = not await _ends_in_time(saving_it, agent.clock, deadline)
+        save_future = in_thread(next_run.save)
+        is_late = not await _ends_in_time(save_future, agent.clock, deadline)
         waited = agent.clock.now() - began
         if bound and is_late:
             yield next_run.give_up(bound.reached(), waited)
         else:
-            run = saving_it.result().unwrap()
+            run = save_future.result().unwrap()
             yield run.replace(elapsed=run.elapsed + waited) if bound else run
     finally:
         next_run.announce_end()

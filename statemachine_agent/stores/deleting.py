@@ -18,7 +18,10 @@ from .errors import RunBusy, StoreError
 from .reading import Readable
 
 _ABANDONED_AFTER = 24 * 3600
-"""For this many seconds an unfinished run counts as under way. Between steps it has no claim."""
+"""For this many seconds after its last save, an unfinished run counts as still under way.
+
+The lack of a claim does not show that a run is abandoned, since nobody holds one between steps.
+"""
 _MOST_CLAIMS = 200
 """PostgreSQL has room for only some thousands of locks, which all its clients share."""
 
@@ -36,9 +39,10 @@ class Deletable(Readable, Claimable, Protocol):
 
 
 def refuse_if_deleted(store: Readable, run: Run) -> None:
-    """Raise `RunBusy` for a copy of a run that this store has deleted, or its calls could repeat.
+    """Raise `RunBusy` if this store has deleted the run. Going on with a copy could repeat calls.
 
-    A program that names its own runs may use a name again, for a run that has taken no step.
+    A program that chooses its own run ids may use a deleted id again, for a run that has taken no
+    step. That does not apply to the id of a run that was part of a conversation.
     """
     was = store.fields(_tombstone(run.id)).get("deleted")
     if was == "in a conversation" or (was and run.path):
@@ -66,16 +70,18 @@ def delete_conversation(store: Deletable, name: str) -> list[str]:
 
 
 def delete_before(store: Deletable, moment: float, dry_run: bool) -> list[str]:
-    deleted, units = [], list(_units(store))
-    sub_runs = _sub_runs(store)  # Read second, so that it has all those of the runs as listed.
-    for record, runs in units:
+    deleted, groups = [], list(_deletion_groups(store))
+    # This is read after the list of runs, so that it has every sub-agent of the listed runs.
+    sub_runs = _sub_runs(store)
+    for record, runs in groups:
         if all(each["saved"] < moment and not _may_go_on(each) for each in runs):
             with suppress(RunBusy):
                 if not dry_run:
                     _delete_if_unchanged(store, record, runs, sub_runs)
                 deleted += [each["id"] for each in runs]
     if not dry_run:
-        # Never the present period's, or a moment in the future would lift every quota.
+        # Delete only the quota accounts of periods that are over. Otherwise a `moment` in the
+        # future would delete the present period's accounts, and so reset every quota.
         ends, ended_by = store.find("quota ends"), min(moment, time.time())
         store.delete_records([record for record, end in ends.items() if float(end) <= ended_by])
     return deleted
@@ -87,8 +93,11 @@ def _may_go_on(run: _Summary) -> bool:
     return bool(run["state"] == "paused" or time.time() - run["saved"] < _ABANDONED_AFTER)
 
 
-def _units(store: Deletable) -> Iterator[tuple[str | None, list[_Summary]]]:
-    """What can be deleted by itself: a conversation's record with its runs, or a run in none."""
+def _deletion_groups(store: Deletable) -> Iterator[tuple[str | None, list[_Summary]]]:
+    """Yield each group of runs that must be deleted together.
+
+    A conversation gives its record and its runs. A run in no conversation gives `(None, [run])`.
+    """
     conversations = defaultdict(list)
     for each in store.runs():
         if each["conversation"] is None:
@@ -166,7 +175,8 @@ def _delete(
     was: str = "alone",
     other_records: Sequence[str] = (),
 ) -> None:
-    # A tombstone is read only where its run is missing, so one that a crash leaves does no harm.
+    # A crash here may leave a tombstone for a run that still exists. That does no harm, because a
+    # tombstone is read only when its run is missing.
     for run_id in run_ids:
         store.write(_tombstone(run_id), {"deleted": was}, [])
     below = (record for run_id in run_ids for record in sub_runs.get(run_id, ()))

@@ -1,8 +1,9 @@
-"""Claims on the records of a SQLite store, which end with their process on any system.
+"""Claims on the records of a SQLite store. On every system, a claim ends when its process does.
 
-A process that has claims locks one file of its own, and the system lifts that lock when it dies.
-Each claim is a small file that names its holder's. So a process needs one descriptor, however
-many runs it advances. The files lie beside the database, and are removed as their claims end.
+A process that has claims locks one file of its own, and the system releases that lock when the
+process dies. Each claim is a small file that holds the name of that process's file. So a process
+needs one descriptor, however many runs it advances. The files lie beside the database, and are
+removed as their claims end.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ class FileClaims:
                 return False
             if not self._alive.is_locked:
                 self._alive.acquire(0)
-                self._clear_away_the_dead()
+                self._remove_files_of_dead_processes()
             claim.write_text(self._name)
             self._held.add(record)
             return True
@@ -75,10 +76,12 @@ class FileClaims:
         except FileNotFoundError:
             return False
         if holder == self._name or not holder.removeprefix("process-").isalnum():
-            return False  # This process failed to remove it, or one was killed as it wrote it.
+            # The claim file is stale: this process failed to remove it earlier, or another process
+            # was killed while writing it.
+            return False
         if self._is_alive(self._path(holder)):
             return True
-        self._clear_away_the_dead()
+        self._remove_files_of_dead_processes()
         return False
 
     def _is_alive(self, process: Path) -> bool:
@@ -88,8 +91,8 @@ class FileClaims:
         except TimeoutError:
             return True
 
-    def _clear_away_the_dead(self) -> None:
-        """Remove the files of killed processes. Nobody may ever ask for some of their claims."""
+    def _remove_files_of_dead_processes(self) -> None:
+        """Remove all the files of killed processes, or claims that nobody retakes would stay."""
         folder, start = os.path.split(f"{self._prefix}-")
         names = [each.removeprefix(start) for each in os.listdir(folder) if each.startswith(start)]
         processes = {each for each in names if _PROCESS.fullmatch(each)} - {self._name}

@@ -42,9 +42,10 @@ class Journal:
             self._record = record
 
     def save(self, run: Run, number: int, wait: bool = True) -> bool:
-        """`number` rises with each snapshot, so that a late one cannot undo a newer one.
+        """Save a snapshot of the run, unless one with a higher `number` has been saved already.
 
-        Without `wait` it does not block, and returns whether it got the work done.
+        `number` rises with each snapshot, so a late one cannot undo a newer one. With `wait=False`
+        this does not block, and returns False if the snapshot still has to be saved.
         """
         if not self._lock.acquire(wait):
             return False

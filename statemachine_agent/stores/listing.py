@@ -12,7 +12,7 @@ from .reading import reading
 Head = tuple[float, str, str, str]
 """A run's time of saving, its id, and its fields `head` and `about`."""
 Page = Callable[[tuple[float, str], int], list[Head]]
-"""Gives so many of the heads that sort before a time and an id, the newest first."""
+"""`page((time, id), n)` gives `n` heads that sort before that time and id, newest first."""
 
 _FIRST_PAGE, _LARGEST_PAGE = 100, 20_000
 

@@ -28,22 +28,25 @@ IfPaused = Literal["refuse", "withdraw"]
 _STARTING_SECONDS = 2
 """For this long, a run that has taken no step counts as about to start, not as crashed."""
 
-_halted_here: deque[tuple[str, int]] = deque(maxlen=1000)
+_recently_halted: deque[tuple[str, int]] = deque(maxlen=1000)
 """The id and the path's length of each run that has lately halted in this process."""
 _ending = PerProcess[dict[tuple[Store, str], threading.Event]](dict)
-"""The conversations whose caller has its run back, while their claim has yet to be released."""
+"""The conversations that are still claimed although their run has ended for its caller.
+
+Each has an event, which is set when the claim is released.
+"""
 
 
 def note_if_halted(run: Run) -> Run:
     if run.state == "halted":
-        _halted_here.append((run.id, len(run.path)))
+        _recently_halted.append((run.id, len(run.path)))
     return run
 
 
 class NextRun:
-    """One message to a conversation. `save` and `end` block, and are called on threads.
+    """Handles one message to a conversation. `save` and `end` block, and are called on threads.
 
-    With `is_held`, the conversation stays claimed until the run rests.
+    With `is_held`, the conversation stays claimed until the run is done, halted or paused.
     """
 
     def __init__(
@@ -78,18 +81,22 @@ class NextRun:
         if earlier := _ending.get().get((self._store, self._record)):
             earlier.wait(EXIT_PATIENCE)
         with self._claim.in_use:
-            # It is not taken if the caller has left already, and will not look at the run.
+            # If the caller has left already, the claim is not taken and nothing is saved. Nobody
+            # then reads the run that is returned.
             if self._take_claim():
                 self._saved = self._saved_as_next()
             return self._saved or self._run
 
     def give_up(self, halt: Halt, elapsed: float) -> Run:
-        """Give the run as halted, without its history. `end` saves that, once `save` is done."""
+        """Return the new run as halted, without its history, because the store took too long.
+
+        `end` saves the halt, once `save` is done.
+        """
         self._given_up = halted(self._run.replace(elapsed=elapsed), halt.reason, halt.detail)
         return self._given_up
 
     def announce_end(self) -> None:
-        """From now on, this process's next message waits for `end`, and is not refused."""
+        """Make this process's next message to the conversation wait for `end`, and not fail."""
         if self._saved:
             _ending.get()[self._store, self._record] = self._has_ended
 
@@ -110,7 +117,7 @@ class NextRun:
             return self._claim.take(self._record)
         except RunBusy as busy:
             if self._record not in str(busy):
-                raise  # The cause is the store's, and not this conversation's.
+                raise  # The store is busy for another reason than a claim on this conversation.
             raise RunBusy(
                 f"the conversation {self._name[:60]!r} in {self._store} is being advanced "
                 "elsewhere; send the message again when the last one has its answer"
@@ -163,9 +170,10 @@ class NextRun:
         return last
 
     def _halt(self, run: Run) -> None:
-        """Let the agent halt the run, so that its observers hear of that. If it cannot, do without.
+        """Halt the run through the agent, so that the agent's observers are told of the halt.
 
-        It may need `deps` that this message lacks, or may no longer have the run's state.
+        If the agent fails, save the run as halted without it. The agent may need `deps` that this
+        message lacks, or may no longer have the state that the run is in.
         """
         (stop := threading.Event()).set()
         try:
@@ -185,12 +193,19 @@ class NextRun:
             return self._store.load(run_id)
 
     def _is_saving_halt(self, run_id: str) -> bool:
-        """A halted run returns without waiting for its store, which may still be behind it."""
-        hops = dict(_halted_here.copy()).get(run_id)
+        """Whether the run has halted in this process, and the store does not have the halt yet.
+
+        That can happen because a halted run returns to its caller without waiting for its store.
+        """
+        hops = dict(_recently_halted.copy()).get(run_id)
         return bool(hops and json.loads(self._store.fields(run_id)["head"])["path"] < hops)
 
     def _may_be_starting(self, run_id: str) -> bool:
-        """Nobody holds a run between `start` and its first step, so only its age can tell."""
+        """Whether a run that has taken no step may be about to start, rather than have crashed.
+
+        Nobody claims a run between `Conversation.start` and its first step, so only its age can
+        tell.
+        """
         fields = self._store.fields(run_id)
         age = time.time() - json.loads(fields["about"])["started"]
         return bool(age < _STARTING_SECONDS) and fields.get("held") != "true"

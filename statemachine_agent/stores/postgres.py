@@ -47,7 +47,8 @@ _MIGRATIONS = [
     ALTER TABLE statemachine_agent.fields ALTER COLUMN format DROP DEFAULT;
     {_HEADS}
     """,
-    # One that knows only version 2 puts that number there. Its error shows the constraint's name.
+    # A release that knows only version 2 writes 2 in the `format` column, which this constraint
+    # refuses. The error shows the constraint's name, so the name tells the user what to do.
     """
     ALTER TABLE statemachine_agent.fields
     ADD CONSTRAINT "format version 3; upgrade statemachine-agent" CHECK (format >= 3) NOT VALID;
@@ -116,7 +117,7 @@ class PostgresStore(Store):
         if not version:
             if not create:
                 raise StoreError(f"there is no store in {self.address}")
-            self._be_current()
+            self._migrate_if_needed()
 
     def _refuse_transaction_pooler(self, given: Mapping[str, Any]) -> None:
         pool = self._pool.get()
@@ -140,7 +141,7 @@ class PostgresStore(Store):
     def claim(self, record: str) -> Iterator[None]:
         import psycopg
 
-        self._be_current()
+        self._migrate_if_needed()
         pool, key = self._pool.get(), [lock_key(record)]
         lane = pool.lane(guarding_record.get() or record)
 
@@ -168,23 +169,24 @@ class PostgresStore(Store):
             "values": list(fields.values()),
         }
         given |= {"logs": logs, "places": places, "items": items}
-        self._be_current()
+        self._migrate_if_needed()
         self._run_if_still_claimed(record, lambda db: db.execute(_WRITE, given))
 
     def swap_field(self, record: str, name: str, old: str | None, new: str) -> bool:
         query = _SET_IF_MISSING if old is None else _SET_IF_UNCHANGED
         given = {"record": record, "name": name, "old": old, "new": new}
-        self._be_current()
+        self._migrate_if_needed()
         return bool(self._run(record, lambda db: db.execute(query, given).rowcount))
 
     def delete_records(self, records: Sequence[str]) -> None:
-        self._be_current()
+        self._migrate_if_needed()
         self._run_if_still_claimed("", lambda db: db.execute(_DELETE, {"records": list(records)}))
 
     def _run_if_still_claimed(self, record: str, work: Callable[[Any], T]) -> T:
-        """Call `work` in the very session that holds the claim, which cannot outlive that claim.
+        """Call `work` in the database session that holds the claim, or raise if that was lost.
 
-        The claim is the one that guards this thread's writes, or else any on the record itself.
+        So nothing is written after the claim has ended. The claim is the one that `guarding_record`
+        names, or else this process's claim on `record`, if it has one.
         """
         claimed = guarding_record.get() or record
 
@@ -238,7 +240,7 @@ class PostgresStore(Store):
             )
         return int(version)
 
-    def _be_current(self) -> None:
+    def _migrate_if_needed(self) -> None:
         """Before the first write, make the tables or bring them to this release's format."""
         if not (pool := self._pool.get()).is_current:
             self._run("", self._migrate)

@@ -41,9 +41,10 @@ def lock_key(record: str) -> int:
 
 
 def keeps_its_session(settings: Mapping[str, Any], db: Any) -> bool:
-    """Whether a connection has one session to itself, as it has not behind a transaction pooler.
+    """Whether the connection `db` keeps one server session to itself.
 
-    Such a pooler gives the session to the next client, or gives this client another one.
+    Behind a pooler in transaction mode it does not: the pooler gives the session to the next
+    client, or gives this client another one.
     """
     import psycopg
 
@@ -51,7 +52,8 @@ def keeps_its_session(settings: Mapping[str, Any], db: Any) -> bool:
         return int(connection.cursor().execute(_SESSION, prepare=False).fetchone()[0])
 
     if (own := session_of(db)) == db.info.backend_pid:
-        return True  # There is no pooler, or it would have made up the id that it reported.
+        # There is no pooler: a pooler reports a made-up process id when a client connects.
+        return True
     with (
         closing(psycopg.connect(autocommit=True, **settings)) as other,
         DefaultSelector() as waiting,
@@ -71,9 +73,10 @@ def keeps_its_session(settings: Mapping[str, Any], db: Any) -> bool:
 
 
 class Lane:
-    """One connection. All that a claim guards is written on the lane that holds the claim.
+    """One connection of the pool, with the claims that were taken on it.
 
-    So if the connection is lost, and the claim with it, nothing more is written.
+    Every write that a claim guards uses the connection that holds the claim. So if the connection
+    is lost, and the claim with it, nothing more is written.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:

@@ -27,16 +27,17 @@ _locks = PerProcess(lambda: [threading.Lock() for _ in range(32)])
 
 @attrs.define
 class Balance:
-    """Amounts are in the quota's unit. A reservation is known by its id.
+    """What an account has spent and reserved. `reserved` and `lost` are keyed by reservation id.
 
-    A total's amounts are exact, so they are fractions, and the store has them as text.
+    A `Quota`'s amounts are dollars or tokens. The amounts of a policy's `Total` must be exact, so
+    they are fractions, which the store keeps as text.
     """
 
     spent: Any = 0
     reserved: dict[str, Any] = attrs.Factory(dict)
     """The worst case of each call that is under way."""
     lost: dict[str, float] = attrs.Factory(dict)
-    """Those whose process has died or lost its connection. They count as spent."""
+    """The reservations whose process has died or lost its connection. They count as spent."""
 
     @property
     def used(self) -> float:
@@ -50,7 +51,7 @@ class Balance:
 
 
 def claim_record(reservation: str) -> str:
-    """What a call claims while it holds a reservation, so that others can tell that it lives."""
+    """The record that a call claims while it has a reservation, to show that it is alive."""
     return f"reservation {reservation}"
 
 
@@ -84,7 +85,8 @@ class Account:
 
     def write_off_lost_calls(self) -> None:
         """Count as spent each reservation whose call is gone."""
-        # Only the oldest are looked at, since live ones end and a dead one soon is among those.
+        # Only the oldest reservations are checked. Live calls settle and leave the list, so the
+        # reservation of a dead call soon becomes one of the oldest.
         oldest = list(self.read().reserved)[:8]
         gone = [each for each in oldest if not self._is_alive(each)]
 
@@ -121,7 +123,11 @@ def check_keeps_accounts(store: Store, who: str) -> None:
 
 
 def holder_as_text(holder: object, who: str) -> str:
-    """Whose account it is. An object that is known only by its address would get a new one."""
+    """The text that identifies an account's holder, such as a customer's id.
+
+    An object with the default `repr` is refused. That text holds a memory address, so each new
+    object for the same customer would get a new account.
+    """
     kind: Any = type(holder)
     if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
         raise TypeError(f"{who}: a {kind.__name__} has no text of its own to be a key; give its id")

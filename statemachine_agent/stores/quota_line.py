@@ -23,9 +23,10 @@ def line_for(account: Hashable) -> Line:
 
 
 class Line:
-    """Only the first in line looks at the store, so a hundred calls wait at the cost of one.
+    """A queue of the model calls that wait for room in one account.
 
-    The calls may be on different event loops.
+    Only the first call in the queue polls the store, so a hundred waiting calls cost no more reads
+    than one. The calls may be on different event loops.
     """
 
     def __init__(self) -> None:
@@ -38,7 +39,11 @@ class Line:
                 loop.call_soon_threadsafe(woken.set)
 
     async def wait_until(self, is_ready: Callable[[bool], Awaitable[bool]]) -> None:
-        """Wait to be first, and then for `is_ready`. It is told whether the account seems stuck."""
+        """Wait to be first in the queue, and then poll `is_ready` until it returns True.
+
+        Its argument is True if no call of this process has reported a change to the account since
+        the last poll.
+        """
         self._waiting.append(own := (asyncio.get_running_loop(), woken := asyncio.Event()))
         try:
             while self._waiting[0] is not own:

@@ -50,11 +50,12 @@ class QuotaShare:
         return threads.before_exit(partial(self._settle, usage))
 
     def wait_for_room(self) -> Awaitable[None]:
-        return self._line.wait_until(partial(threads.call, self._has_an_answer))
+        return self._line.wait_until(partial(threads.call, self._is_worth_retrying))
 
     def _reserve(self, wanted: _Wanted) -> int | None:
         with self._lock:
-            # If the claim is taken, another share of this call has it, in the same database.
+            # `RunBusy` means that another share of this same model call holds the claim, in the
+            # same database. One claim is enough to show that the call is alive.
             with suppress(RunBusy):
                 if not self._claim.take(claim_record(wanted.call)):
                     return None
@@ -87,8 +88,8 @@ class QuotaShare:
         balance.reserved[wanted.call] = self.bound.worst_case(model, input_tokens, cap)
         return cap
 
-    def _has_an_answer(self, is_stuck: bool) -> bool:
-        """Whether a try would now be granted or refused for good. This reserves nothing."""
+    def _is_worth_retrying(self, is_stuck: bool) -> bool:
+        """Whether `reserve` would now succeed or raise `LimitReached`. This reserves nothing."""
         assert self._wanted is not None
         if is_stuck:
             self._account.write_off_lost_calls()

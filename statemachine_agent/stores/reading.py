@@ -68,9 +68,11 @@ def first_change(store: Readable, record: str, run: Run, fields: dict[str, str])
 
 
 def _messages(store: Readable, record: str, fields: dict[str, str], start: int) -> list[str]:
-    """A run of a conversation holds only its own messages, and names the record with the rest.
+    """The run's saved messages from the index `start` on, as JSON.
 
-    That is the conversation's record. In format 1 it was the run before, which named another.
+    The record of a run in a conversation holds only that run's own messages. Its field `continues`
+    names the record with the earlier ones, which is the conversation's. In format 1 it named the
+    previous run's record, which named the one before it, and so on.
     """
     pieces, end, seen = [], json.loads(fields["head"])["messages"], set()
     while record not in seen:

@@ -50,8 +50,10 @@ class Record:
     def write(self, run: Run, more: dict[str, str], wait: bool) -> bool:
         """Write the run and its sub-agents' runs. Without `wait`, return False rather than block.
 
-        A crash may come between two records. So a sub-agent's record exists before anything names
-        it, and a working one follows its parent's, whose totals then never lag behind it.
+        A crash may come between two records, so their order matters. A sub-agent's new record is
+        written before the parent's record that refers to it. Later updates to a sub-agent that is
+        still working are written after the parent's record, so that the parent's saved totals never
+        lag behind the sub-agent's.
         """
         places = rows.changed_places(run.batch, self._saved.batch if self._saved else ())
         # A slot that has not changed has a sub-agent's run only if that has a record already.
@@ -79,7 +81,7 @@ class Record:
         }
 
     def _just_closed(self, run: Run) -> dict[str, Run]:
-        """The same for the calls that were open at the last write, and have their results now."""
+        """Like `_in_batch`, for calls that were open at the last write and now have results."""
         start = self._sizes[0]
         results = takewhile(lambda message: message.role == "tool", run.messages.since(start))
         named = {
@@ -115,7 +117,7 @@ class Record:
         changed = (*more.items(), *rows.changed_fields(run, self._saved, places, self._refer_to))
         fields = {name: value for name, value in changed if value != self.fields.get(name)}
         entries = rows.new_entries(run, *self._sizes, self._refer_to)
-        if self._saved is None and not entries and _is_no_news(fields, self.fields):
+        if self._saved is None and not entries and _only_save_time_changed(fields, self.fields):
             fields = {}  # The run was loaded a moment ago, as a worker does before each step.
         elif wait:
             self._store.write(self.name, fields, entries)
@@ -147,7 +149,11 @@ class Record:
             )
 
     def _would_undo_a_call(self, run: Run, head: dict[str, Any]) -> bool:
-        """Between two transitions, somebody else may have started, finished or decided a call."""
+        """Whether saving `run` would lose a call's saved start, result, sub-agents or decision.
+
+        Somebody else may have saved one of those without taking a transition, so `run` can be out
+        of date although its path is as long as the saved one.
+        """
         given = {slot.call.id: slot for slot in run.batch}
         for place in range(head["batch"]):
             stored = json.loads(self.fields[f"batch.{place}"])
@@ -165,10 +171,13 @@ class Record:
 
 
 def _is_decided_alike(slot: Slot, stored: dict[str, Any]) -> bool:
-    """The stored slot is decoded and encoded again, since an older format lacks some fields."""
+    """Whether `slot` has the decision that the stored slot has.
+
+    The stored slot is decoded and encoded again, since an older format lacks some fields.
+    """
     result = stored["result"] and stored["result"] | {"story": None}
     saved = msgspec.convert(stored | {"runs": None, "result": result}, Slot)
-    if saved.pending:  # It waited for others too, who may have decided since.
+    if saved.pending:  # The saved call still needed more decisions, which `slot` may have by now.
         return _is_among(saved.decision, decisions_up_to(slot.decision))
     given = slot.allowed, slot.result and slot.result.replace(story=None), slot.decision
     return rows.encode(given) == rows.encode((saved.allowed, saved.result, saved.decision))
@@ -178,7 +187,7 @@ def _is_among(one: Decision | None, decisions: Iterable[Decision]) -> bool:
     return one is None or any((e.at, e.by, e.role) == (one.at, one.by, one.role) for e in decisions)
 
 
-def _is_no_news(changed: dict[str, str], stored: dict[str, str]) -> bool:
+def _only_save_time_changed(changed: dict[str, str], stored: dict[str, str]) -> bool:
     """Whether all that has changed is the time of the save."""
 
     def timeless(fields: dict[str, str]) -> object:

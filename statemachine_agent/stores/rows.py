@@ -29,9 +29,9 @@ Entry = tuple[str, int, str]
 
 # Fields of `Run` that can be long. Each is written only when it has changed.
 _IN_FORMAT_1 = ("reply", "notes", "latest_text", "proposal", "feedback", "answer", "detail")
-_APART = (*_IN_FORMAT_1, "partial_text", "outline", "marks")
-_ELSEWHERE = ("id", "messages", "path", "request", "batch", *_APART)
-_HEAD = [field.name for field in attrs.fields(Run) if field.name not in _ELSEWHERE]
+_SEPARATE_FIELDS = (*_IN_FORMAT_1, "partial_text", "outline", "marks")
+_NOT_IN_HEAD = ("id", "messages", "path", "request", "batch", *_SEPARATE_FIELDS)
+_HEAD = [field.name for field in attrs.fields(Run) if field.name not in _NOT_IN_HEAD]
 
 
 def encode(value: object, refer: Refer | None = None) -> str:
@@ -62,7 +62,7 @@ def sub_run_record(parent: str, reply_index: int, call_id: str, run_id: str) -> 
 
 
 def changed_places(batch: tuple[Slot, ...], before: tuple[Slot, ...]) -> list[int]:
-    """The places whose slots are not the very objects that `before` has there."""
+    """The indexes at which `batch` has a different slot object than `before`, or a new slot."""
     if batch is before:
         return []
     # Each save looks at every slot, and `index` does that twice as fast as a loop that counts.
@@ -85,7 +85,7 @@ def changed_fields(
     head = {name: getattr(run, name) for name in _HEAD}
     sizes = {"messages": len(run.messages), "path": len(run.path), "batch": len(run.batch)}
     yield "head", encode(head | sizes | {"saved": time.time()})
-    for name in _APART:
+    for name in _SEPARATE_FIELDS:
         if before is None or getattr(run, name) is not getattr(before, name):
             yield name, encode(getattr(run, name))
     for place in places:
@@ -101,7 +101,7 @@ def changed_fields(
 
 
 def new_entries(run: Run, messages: int, hops: int, refer: Refer | None = None) -> list[Entry]:
-    """The messages and the hops that come after these many of each."""
+    """The log entries that the run has beyond its first `messages` messages and `hops` hops."""
     logs = (
         ("messages", run.messages.since(messages), messages),
         ("path", saved.without_unchanged_notes(run.path, hops), hops),
@@ -123,7 +123,7 @@ def first_fields(run: Run, **more: object) -> dict[str, str]:
 
 
 def outline(agent: Agent) -> dict[str, list[str]]:
-    """What a run relies on its agent to keep."""
+    """The agent's states, edges and tools, by which `resume` can tell that the agent changed."""
     return {
         "states": sorted(state.name for state in agent.program.table.states),
         "edges": sorted({f"{edge.source} -> {edge.dest}" for edge in agent.program.table.edges}),
@@ -143,7 +143,7 @@ def restore(
     follow: Follow,
 ) -> Run:
     """The run that these rows hold. `messages` and `path` are those that follow `known`'s."""
-    apart = [name for name in _APART if name in fields or name in _IN_FORMAT_1]
+    apart = [name for name in _SEPARATE_FIELDS if name in fields or name in _IN_FORMAT_1]
     whole = json.loads(fields["head"]) | {name: json.loads(fields[name]) for name in apart}
     whole.setdefault("conversation", json.loads(fields.get("about", "{}")).get("conversation"))
     whole["batch"] = [json.loads(fields[f"batch.{place}"]) for place in range(whole["batch"])]

@@ -63,7 +63,8 @@ class Save(Middleware):
             if not _needs_saving(event, is_own):
                 return None
             run = step.snapshot()
-            # A call counts as started from one of these two events, so the other has no news.
+            # `ToolCallStarted` and `CallAdmitted` both come before a tool runs, and only one of
+            # them marks the call as started. At the other there is nothing new to save.
             if is_own and isinstance(event, _BEFORE_A_TOOL) and (run.batch, run.notes) == saved:
                 return None
             saved, number = (run.batch, run.notes), next(numbers)

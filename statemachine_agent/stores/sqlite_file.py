@@ -84,7 +84,8 @@ class SQLiteFile:
     @contextmanager
     def connected_at_once(self) -> Iterator[sqlite3.Connection | None]:
         """The connection, set to fail rather than wait; or None, if it is not free at once."""
-        # Some writes must be the waiting kind, as only that moves the log into the main file.
+        # Every 200th write is sent the blocking way, because only a blocking write moves SQLite's
+        # write-ahead log into the main file.
         if self._fsync or next(self._quick_writes) % 200 == 0 or not self.lock.acquire(False):
             yield None
             return
@@ -96,7 +97,7 @@ class SQLiteFile:
             self.lock.release()
 
     def forget(self) -> None:
-        """Close the connection, and look for damage again at the next. The caller holds `lock`."""
+        """Disconnect, and check for damage on the next connection. The caller holds `lock`."""
         _checked.discard(self.path)
         self.disconnect()
 

@@ -11,7 +11,7 @@ from .rows import VERSION as VERSION
 
 APPLICATION_ID = 0x534D4147  # "SMAG"
 OLDEST_SQLITE = (3, 16)
-_CHECKED_BYTES = 50_000_000
+_LARGEST_FILE_TO_CHECK = 50_000_000
 
 SAVED = """CAST(substr(value, instr(value, '"saved":') + 8) AS REAL)"""
 """The time in a run's `head`. Not every build of SQLite has the functions for JSON."""
@@ -30,7 +30,8 @@ _MIGRATIONS = [
     ],
     # A release that knows only version 1 writes three columns, so its next write is refused whole.
     ["ALTER TABLE fields ADD COLUMN format INTEGER NOT NULL DEFAULT 1", _BY_TIME],
-    # One that knows only version 2 puts that number in the column.
+    # A release that knows only version 2 writes 2 in the `format` column, which this trigger
+    # refuses.
     [
         """CREATE TRIGGER refuse_format_2 BEFORE INSERT ON fields WHEN NEW.format < 3 BEGIN
             SELECT RAISE(ABORT, 'it now has format version 3; upgrade statemachine-agent'); END"""
@@ -71,7 +72,7 @@ def open_or_create(db: sqlite3.Connection, path: str, may_create: bool, is_check
         oldest = ".".join(map(str, OLDEST_SQLITE))
         raise BadFile(f"needs SQLite {oldest} or later, and this is {sqlite3.sqlite_version}")
     if version := version_of(db):
-        if not is_checked and os.path.getsize(path) < _CHECKED_BYTES:
+        if not is_checked and os.path.getsize(path) < _LARGEST_FILE_TO_CHECK:
             (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
                 raise BadFile(f"is damaged: {verdict.splitlines()[-1]}")

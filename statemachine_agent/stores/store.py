@@ -188,10 +188,10 @@ class Store(ABC):
         return list(islice(wanted, offset, None if limit is None else offset + limit))
 
     def _newest(self, last: tuple[float, str], most: int) -> list[Head]:
-        """A page of `listing.summaries`. A store that cannot sort gives all the rest as one."""
+        """A page for `listing.summaries`. This default ignores `most`, and gives all the rest."""
         heads, about, found = self.find("head"), self.find("about"), []
         for run_id, head in heads.items():
-            # Without `about`, it is a sub-agent's, or was deleted between the two queries.
+            # A record without `about` is a sub-agent's, or was deleted between the two queries.
             if run_id in about or (not run_id.startswith(rows.SUB_RUN) and self.fields(run_id)):
                 with reading(self, run_id):
                     found.append((float(json.loads(head)["saved"]), run_id, head, about[run_id]))
