@@ -13,7 +13,7 @@ from .options import VendorOptions
 from .reader import Reader
 
 _CLOUDS = {"aws": "aws.bedrock", "google": "gcp.vertex_ai", "azure": "azure.ai.openai"}
-"""OpenTelemetry's names for the providers that a kind of client tells."""
+"""OpenTelemetry's name for each cloud provider, by the id in `Clients.provider`."""
 
 
 class Adapter:
@@ -49,7 +49,8 @@ class Adapter:
         self.billing = Billing(clients.url, clients.provider, options.tiers, cache)
         if cloud := _CLOUDS.get(clients.provider):
             self.provider = cloud.replace("openai", "inference") if api == "anthropic" else cloud
-        # These vendors parse their models' markup. What is left of it, a prompt has asked for.
+        # Anthropic and OpenAI parse their own models' markup on the server. So any markup in a
+        # reply of theirs is there because the prompt asked for it, and must stay.
         self._may_leak_markup = "claude" not in name and self._connection.server != "api.openai.com"
 
     async def _complete(

@@ -112,13 +112,14 @@ class AnthropicReply(Reader):
         return list(blocks.values())
 
     def _stop(self, uses: list[Block]) -> Stop:
-        # A call can be trusted only under a reason that is known to leave it whole.
+        # An unknown stop reason may have cut a tool call short, so a reply with calls then counts
+        # as cut off.
         other: Stop = "length" if uses and self._other_stop == "end" else self._other_stop
         stop = _STOPS.get(self._reason, other)
         # llama.cpp reports a call that the cap cut off as a finished one with no arguments.
         at_the_cap = count(self.counts, "output_tokens") >= self.cap
-        bare = uses and not decode_arguments(uses[-1]["input"])
-        return "length" if stop == "end" and at_the_cap and bare else stop
+        lacks_arguments = uses and not decode_arguments(uses[-1]["input"])
+        return "length" if stop == "end" and at_the_cap and lacks_arguments else stop
 
     def reply(self) -> Reply:
         blocks = self._content()

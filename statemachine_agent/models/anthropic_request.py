@@ -46,7 +46,10 @@ def container_of(request: Request, vendor: str) -> str | None:
 
 
 def refuse_new_oversized_image(request: Request) -> None:
-    """Tell a caller at once. In a result or an earlier message, the model gets a note instead."""
+    """Raise `ModelError` if the newest message is the user's and has an image that is too large.
+
+    If such an image is in a tool's result or an earlier message, the model gets a note instead.
+    """
     newest = request.messages[-1] if request.messages else Message("user")
     for image in newest.images if newest.role == "user" else ():
         if problem := _why_too_large(image):
@@ -79,7 +82,9 @@ class Transcript:
         whole = converted(request.messages, settings, lambda: Transcript(*settings))
         last = whole.messages[-1]
         text = last["content"][-1].get("text", "") if last["role"] == "assistant" else ""
-        if text != text.rstrip():  # The API refuses that only at the end, so later requests differ.
+        # The API refuses trailing whitespace only in an assistant's message that ends the request.
+        # Later requests send this text unstripped, so the fingerprint must differ from theirs.
+        if text != text.rstrip():
             last["content"][-1] = last["content"][-1] | {"text": text.rstrip()}
             whole._unhashed.append("stripped")  # noqa: SLF001
         return whole

@@ -20,7 +20,7 @@ _MOST_BREAKPOINTS = 4
 _SHORTEST_PREFIX = 3000
 """In bytes. Vendors cache nothing below 1,024 tokens, and a token is about three or four bytes."""
 _LOOKBACK = 20
-"""Claude looks for an earlier entry only so many blocks before a breakpoint."""
+"""Claude looks for an earlier cache entry at most this many blocks before a breakpoint."""
 _EXPLICIT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
@@ -73,7 +73,11 @@ def _mark_system_message(body: dict[str, Any], mark: Block) -> bool:
 
 
 def _end_of_last_request_if_far_back(messages: list[Block]) -> int | None:
-    """A reply with ten calls, and their results, put the last turn's entry out of reach."""
+    """The index of the previous request's last message, if it needs a breakpoint; or None.
+
+    It needs one if `_LOOKBACK` blocks or more follow it, as after a reply with ten calls and their
+    ten results. Claude would otherwise not find the cache entry that the previous turn wrote.
+    """
     blocks = 0
     for place in range(len(messages) - 1, 0, -1):
         content, calls = messages[place]["content"], messages[place].get("tool_calls", ())

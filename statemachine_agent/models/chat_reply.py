@@ -48,7 +48,7 @@ class ChatReply(Reader):
         self._fields: dict[str, Any] = {}
         self._stop: Stop = "end"
         self.fingerprint: str | None = None
-        """The `system_fingerprint`, by which some servers can be told."""
+        """The response's `system_fingerprint`, which identifies some servers, such as Ollama."""
 
     def whole(self, body: dict[str, Any]) -> None:
         self.identify(body)
@@ -153,8 +153,14 @@ class ChatReply(Reader):
         for call in self._calls:
             # An id that other vendors would refuse is recorded as this server's own, so that it is
             # sent back to this server unchanged.
-            odd = {"id": call["id"]} if call["id"] and not is_portable_id(call["id"]) else {}
-            own = {self.vendor: call["fields"] | odd} if call["fields"] or odd else None
+            unportable_id = (
+                {"id": call["id"]} if call["id"] and not is_portable_id(call["id"]) else {}
+            )
+            own = (
+                {self.vendor: call["fields"] | unportable_id}
+                if call["fields"] or unportable_id
+                else None
+            )
             arguments = arguments_of("".join(call["arguments"]), stop)
             calls.append(ToolCall(call["id"], call["name"], arguments, vendor=own))
         fields = _joined(self._fields)
@@ -173,7 +179,11 @@ class ChatReply(Reader):
 
 
 def _cost(counts: dict[str, Any]) -> float | None:
-    """With the user's own key, `cost` is only OpenRouter's fee, and the provider bills the rest."""
+    """The dollars that a call through OpenRouter cost, or None if an amount is missing or invalid.
+
+    If the user brings their own provider key (`is_byok`), `cost` is only OpenRouter's fee, so what
+    the provider bills is added.
+    """
     parts = [counts.get("cost")]
     if counts.get("is_byok"):
         parts.append((counts.get("cost_details") or {}).get("upstream_inference_cost"))

@@ -48,7 +48,11 @@ class Clients:
         self.url = f"{base.scheme}://{base.netloc.decode()}{base.path}"
         has_middleware = bool(getattr(self.first, "middleware", None))
         self.reads_bodies = has_middleware or kind not in ("AsyncOpenAI", "AsyncAnthropic")
-        """Whether the client needs a body as a dict: a cloud's to route it, or its middleware."""
+        """Whether the client needs each body as a dict, rather than as encoded JSON.
+
+        A cloud's client reads the body to route the request, and an SDK's middleware may read it
+        too.
+        """
         self.provider = next((name for word, name in _CLOUDS.items() if word in kind), "")
 
     async def get(self) -> Any:
@@ -115,7 +119,7 @@ def _new_client(sdk: ModuleType, kind: str, key: str, **settings: Any) -> Any:
 
 
 async def _cut_long_error(response: Any) -> None:
-    """The SDKs read all of an error's body, however long it is."""
+    """Limit the size of an error's body, which the SDKs would read whole however long it is."""
     if response.is_error:
         from .cut_stream import CutStream  # It needs httpx2, which comes with the SDKs.
 

@@ -27,10 +27,10 @@ from .server_events import ServerEvents, looks_like_events
 
 _LONGEST_ERROR = 500
 LARGEST_RESPONSE = 64_000_000
-"""In bytes. A stream may be larger by `_BYTES_A_TOKEN` for each token of the cap."""
-_BYTES_A_TOKEN = 1000
+"""In bytes. A stream may be larger by `_BYTES_PER_TOKEN` for each token of the cap."""
+_BYTES_PER_TOKEN = 1000
 """Room for the JSON that each piece of a stream comes in."""
-_ENOUGH_TO_TELL = 9
+_BYTES_TO_DETECT_STREAM = 9
 """The bytes of a byte order mark and of the longest field name in a stream of events."""
 _REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _SECRETS = ("api_key", "auth_token", "access_token", "aws_secret_key", "_azure_ad_token")
@@ -75,7 +75,7 @@ class Connection:
                 await _drain(chunks)
 
         async def read_stream(chunk: bytes | None, chunks: AsyncIterator[bytes]) -> Reply:
-            events, room = ServerEvents(), LARGEST_RESPONSE + _BYTES_A_TOKEN * reader.cap
+            events, room = ServerEvents(), LARGEST_RESPONSE + _BYTES_PER_TOKEN * reader.cap
             while True:
                 for kind, data in events.finish() if chunk is None else events.add(chunk):
                     text = reader.add_event(kind, data)
@@ -136,7 +136,10 @@ class Connection:
         return counted
 
     async def beside(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """Get, or post `body` to, a route of the server's own, which stands beside its "/v1"."""
+        """Call a route outside the server's "/v1", such as Ollama's "/api/ps", and return its JSON.
+
+        The request is a POST of `body`, or a GET if there is no body.
+        """
 
         async def read(response: Any) -> Any:
             return json.loads(await response.aread())
@@ -208,7 +211,7 @@ class Connection:
 
 
 class _Broken(Exception):
-    """A response could not be read on. Its cause depends on the client's HTTP library."""
+    """Reading a response failed midway. The type of `__cause__` depends on the HTTP library."""
 
 
 async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
@@ -219,15 +222,20 @@ async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
 
 
 def _as_broken(error: Exception) -> Exception:
-    """An error with a status is one that the SDK has read in one of Bedrock's frames."""
+    """The exception to raise when reading a response fails with `error`.
+
+    An error that has a status code is an API error that the SDK found in one of Bedrock's frames,
+    so it is kept. Any other means that the connection broke.
+    """
     return error if hasattr(error, "status_code") else _Broken()
 
 
 async def _start_of(chunks: AsyncIterator[bytes]) -> bytes:
-    """Enough of a body to tell its kind."""
+    """Read enough of a body to tell whether it is a stream of events or plain JSON."""
     start = b""
     while (
-        len(start.lstrip()) < _ENOUGH_TO_TELL and (chunk := await _next_chunk(chunks)) is not None
+        len(start.lstrip()) < _BYTES_TO_DETECT_STREAM
+        and (chunk := await _next_chunk(chunks)) is not None
     ):
         start = start.lstrip() + chunk
     return start

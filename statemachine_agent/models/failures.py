@@ -69,7 +69,11 @@ def _is_rejected_call(error: object) -> bool:
 
 
 def _is_overflow(body: object) -> bool:
-    """Groq quotes a call that it could not parse, and the model's words there are no evidence."""
+    """Whether the error says that the request is too large for the model's context.
+
+    An error with `failed_generation` never counts. Groq quotes the model's unparsable call there,
+    and the model's own words might match the pattern.
+    """
     text = str(body)[:10_000]
     return "failed_generation" not in text and bool(_OVERFLOW.search(text))
 
@@ -90,7 +94,10 @@ def _message(body: object) -> str:
 
 
 def _cause_at_provider(metadata: object) -> str:
-    """OpenRouter's own message may be no more than "Provider returned error"."""
+    """The provider's message in an error from OpenRouter, as text to append; or "".
+
+    OpenRouter's own message may be no more than "Provider returned error".
+    """
     if not isinstance(metadata, dict) or not (raw := metadata.get("raw")):
         return ""
     with suppress(ValueError, TypeError):

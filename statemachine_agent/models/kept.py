@@ -17,7 +17,10 @@ _REPLIES_SEARCHED = 3
 
 
 class Wire(Protocol):
-    """A history in a vendor's form. It is built in parts, each but the first from a reply on."""
+    """A history in a vendor's form.
+
+    It is built by calls to `extend`. In every call but the first, the messages begin with a reply.
+    """
 
     def extend(self, messages: Sequence[Message]) -> None: ...
     def copy(self) -> Self: ...
@@ -34,7 +37,7 @@ class _Kept(NamedTuple):
 
 
 _kept: dict[int, _Kept] = {}
-"""What came before a reply, by that reply's id, for as long as the reply lives."""
+"""The converted history before a reply, by the reply's `id()`, until that reply is collected."""
 
 
 def converted(messages: Sequence[Message], settings: object, new: Callable[[], W]) -> W:
@@ -45,7 +48,8 @@ def converted(messages: Sequence[Message], settings: object, new: Callable[[], W
     if not replies:
         (wire := new()).extend(messages)
         return wire
-    # Taking it out makes it this caller's alone, whatever other threads and forks do.
+    # An entry is popped rather than read, because it is extended in place below. No other thread or
+    # fork of the run can then use it at the same time.
     taken = filter(None, (_kept.pop(id(messages[place]), None) for place in replies))
     kept = next((each for each in taken if _fits(each, messages, settings, replies)), None)
     wire, start, last = kept.wire if kept else new(), len(kept.messages) if kept else 0, replies[0]
@@ -55,8 +59,8 @@ def converted(messages: Sequence[Message], settings: object, new: Callable[[], W
     before = messages[:last]
     # A reply that also stands earlier in the history would be kept alive by its own entry.
     if key not in map(id, before):
-        dropper = weakref.ref(messages[last], lambda _: _kept.pop(key, None))
-        _kept[key] = _Kept(settings, before, wire, dropper)
+        cleanup_ref = weakref.ref(messages[last], lambda _: _kept.pop(key, None))
+        _kept[key] = _Kept(settings, before, wire, cleanup_ref)
     whole.extend(messages[last:])
     return whole
 

@@ -38,13 +38,18 @@ _TAGS = (
     "minimax:tool_call",
     "seed:tool_call",
 )
-_IN_PROSE_TOO = (*(f"<{tag}>" for tag in _TAGS), "[TOOL_CALLS]", "<function=", "<invoke name=")
-"""These open a call only where something shaped like one follows."""
+_AMBIGUOUS_OPENINGS = (
+    *(f"<{tag}>" for tag in _TAGS),
+    "[TOOL_CALLS]",
+    "<function=",
+    "<invoke name=",
+)
+"""These can also occur in prose, so they open a call only if something like a call follows."""
 _TOKENS = (
     *("<|python_tag|>", "<|python_start|>", "<|tool_call", "<|START_ACTION|>", "<\uff5cDSML\uff5c"),
     *("<\uff5ctool\u2581call", "<|start|>assistant", "<|channel|>commentary"),
 )
-_CALLS = (*_IN_PROSE_TOO, *_TOKENS)
+_CALLS = (*_AMBIGUOUS_OPENINGS, *_TOKENS)
 """How a call opens, anywhere in a reply."""
 _BARE_CALLS = ('{"name"', '{"type":"function"', '[{"name"', "functools[")
 """How a reply that is only a call may begin, apart from whitespace."""
@@ -53,7 +58,7 @@ _LONGEST_OPENING = 1000
 _CODE = r"```.*?(?:```|\Z)|`[^`\n]*`|(?<![^\n])(?: {4}|\t)[^\n]*"
 _SHAPED = r"(?=\s*(?:[{\[<]|\Z|[\w.-]+[(\[{<\n])|\"?[\w.-]+\"?>\s*[{<])"
 _CALL = re.compile(
-    f"{_CODE}|((?:{'|'.join(map(re.escape, _IN_PROSE_TOO))}){_SHAPED}"
+    f"{_CODE}|((?:{'|'.join(map(re.escape, _AMBIGUOUS_OPENINGS))}){_SHAPED}"
     f"|{'|'.join(map(re.escape, _TOKENS))})",
     re.DOTALL,
 )
@@ -115,7 +120,10 @@ def _after_reasoning(whole: str, thoughts: dict[str, str]) -> str:
 
 
 def _first(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
-    """The first match of the pattern's group. Its other alternatives are what it skips."""
+    """The first match in which group 1 took part.
+
+    The pattern's other alternatives match text that is to be skipped, such as code in backticks.
+    """
     return next((each for each in pattern.finditer(text) if each[1]), None)
 
 

@@ -1,7 +1,8 @@
 """Finds out whether Ollama has left part of a request out.
 
-Past its context length, Ollama drops the oldest messages, and the goal with them. Its Chat
-Completions route neither says so nor can be told not to. Its own route can, so that is asked.
+When a request exceeds its context length, Ollama drops the oldest messages, and the goal with them.
+Its Chat Completions route does not report that, and has no option to prevent it. Its native route,
+/api/chat, has such an option, so a doubtful request is sent there again to see if it fits.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ async def check_nothing_was_dropped(
 ) -> None:
     """Raise a `ModelError` that is an overflow, if the reply with this usage saw only a part."""
     sizes = [estimate_tokens(each) for each in request.messages]
-    # Ollama drops no more than it must, so it dropped nothing if any other message would fit too.
+    # Ollama drops no more messages than it must. So if the context had room for the largest message
+    # on top of the tokens that were used, nothing was dropped.
     with_one_more = usage.total_tokens + max(sizes, default=0)
     if with_one_more <= _SMALLEST_CONTEXT or not usage.input_tokens:
         return
@@ -35,7 +37,7 @@ async def check_nothing_was_dropped(
         was_cut = usage.input_tokens < least_tokens(Reply(text))
     else:
         was_cut = usage.total_tokens > context or (
-            with_one_more > context and await _is_refused_whole(connection, body)
+            with_one_more > context and await _overflows_without_truncation(connection, body)
         )
     if was_cut:
         size = f" of {context:,} tokens" if context else ""
@@ -56,9 +58,16 @@ async def _context_length(connection: Connection, model: str) -> int | None:
         return None
 
 
-async def _is_refused_whole(connection: Connection, body: dict[str, Any]) -> bool:
-    """Send the request again, uncut. If it fits, it is in Ollama's cache, and costs one token."""
-    again = {"model": body["model"], "messages": list(_own_form(body)), "tools": body.get("tools")}
+async def _overflows_without_truncation(connection: Connection, body: dict[str, Any]) -> bool:
+    """Send the request again with truncation off, and return whether Ollama finds it too long.
+
+    If the request fits, it is in Ollama's cache already, so this costs only one token.
+    """
+    again = {
+        "model": body["model"],
+        "messages": list(_native_messages(body)),
+        "tools": body.get("tools"),
+    }
     again |= {"stream": False, "truncate": False, "options": {"num_predict": 1}}
     try:
         await connection.beside("/api/chat", again)
@@ -67,7 +76,7 @@ async def _is_refused_whole(connection: Connection, body: dict[str, Any]) -> boo
     return False
 
 
-def _own_form(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _native_messages(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for message in body["messages"]:
         content = message.get("content") or ""
         parts: Any = [{"text": content}] if isinstance(content, str) else content

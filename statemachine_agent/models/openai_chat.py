@@ -45,8 +45,8 @@ class OpenAIChatModel(Adapter):
             By default it is the one that `server` needs, or else `"max_completion_tokens"`.
         server: "deepseek", "gemini", "groq", "mistral", "ollama" or "openrouter". It gives the
             default URL and the key's variable, such as `GROQ_API_KEY`, and fits each request to
-            that server. By default the server is told from the URL. "local" sends both names of
-            the cap.
+            that server. By default the server is recognised from the URL. "local" sends the cap as
+            both `max_tokens` and `max_completion_tokens`.
         show_reasoning: Whether observers get the reasoning that the server sends, as
             `ReasoningDelta` events. OpenAI's own server sends none through this API.
         cache: Whether to mark what is to be cached, for the models that need that: Claude through
@@ -114,12 +114,14 @@ class OpenAIChatModel(Adapter):
             refuses_a_cap = error.message.startswith("HTTP 4") and OLD_CAP in error.message
             if self._server != SERVERS["local"] or error.overflow or not refuses_a_cap:
                 raise
-        self._server = Server()  # It is a proxy of OpenAI, which refuses two names for the cap.
+        # The local server is a proxy of OpenAI, which refuses a request that has both `max_tokens`
+        # and `max_completion_tokens`. From now on, send only the latter.
+        self._server = Server()
         return await self._send(request)
 
     async def _send(self, request: Request) -> Reply:
         server = self._server
-        if server == SERVERS["ollama"]:  # It ignores both fields.
+        if server == SERVERS["ollama"]:  # Ollama ignores `tool_choice` and `strict`.
             refuse_forced_call(request, "a model on Ollama")
             refuse_strict_tools(request, "Ollama")
         named = [each for each in request.tools if each.name == request.tool_choice]

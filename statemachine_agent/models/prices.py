@@ -49,7 +49,10 @@ class Prices:
         )
 
     def _price_of_part(self, name: str, asked: str, billing: Billing, usage: Usage) -> float:
-        """The call has been made by now, so a model with no price must not lose the reply."""
+        """Price the tokens of the model `name`, or use the rates of `asked` if it has no price.
+
+        The call has been made by now, so raising an error would lose its reply.
+        """
         try:
             return self._price(name, billing, usage)
         except (ValueError, ImportError) as error:
@@ -60,21 +63,26 @@ class Prices:
         read = min(usage.cached_tokens, usage.input_tokens)
         written = min(usage.cache_write_tokens, usage.input_tokens - read)
         long = min(usage.long_cache_write_tokens, written)
-        # A vendor that reports a write charges for it. A reservation only supposes one.
+        # A cache write that a vendor has reported is charged for. A write in a reservation is only
+        # an estimate, so it costs extra only if the model is known to use a cache.
         is_reported = billing.url and usage.estimated_tokens < usage.total_tokens
         pays_for_writes = billing.cache or is_reported
-        least = (_SHORT_WRITE, _LONG_WRITE) if pays_for_writes else (1, 1)
+        write_multiples = (_SHORT_WRITE, _LONG_WRITE) if pays_for_writes else (1, 1)
         if rates := self._rates.get(name):
             fresh = usage.input_tokens - read - written
             counts = fresh, usage.output_tokens, read, written - long, long
-            return sum(n * rate for n, rate in zip(counts, _all(rates, least), strict=True)) / 1e6
+            return (
+                sum(n * rate for n, rate in zip(counts, _all(rates, write_multiples), strict=True))
+                / 1e6
+            )
 
         price = functools.partial(self._listed, name, billing, usage.tier, usage.input_tokens)
         listed = price(usage.output_tokens, read, written, long)
         if not (written and pays_for_writes):
             return listed
-        # The list has no rate for some writes, such as those for 12 hours, and takes a lower one.
-        surcharge = (written - long) * (least[0] - 1) + long * (least[1] - 1)
+        # genai-prices has no rate for some cache writes, such as those for 12 hours, and uses a
+        # lower one. So charge at least the usual multiple of the input rate.
+        surcharge = (written - long) * (write_multiples[0] - 1) + long * (write_multiples[1] - 1)
         input_rate = price(0, 0, 0, 0) / usage.input_tokens
         return max(listed, price(usage.output_tokens, read, 0, 0) + surcharge * input_rate)
 
@@ -100,7 +108,8 @@ class Prices:
         # OpenAI calls it a service tier, and Anthropic a speed.
         context = dict.fromkeys(("service_tier", "speed"), tier or billing.tiers[0])
         host = _host(known, billing)
-        # None is the maker that the name suggests. Bedrock's names suggest none.
+        # With None as the provider, genai-prices infers the model's maker from its name. It cannot
+        # do that for Bedrock's model names, so "aws" is tried too.
         for provider in (host, None) if host else (None, "aws"):
             with suppress(LookupError):
                 price = known.calc_price(counted, name, provider_id=provider, price_context=context)

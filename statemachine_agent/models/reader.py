@@ -48,7 +48,7 @@ class Reader:
         self.ended = False
         """Whether the stream's end marker has come."""
         self.failure: ModelError | None = None
-        """Why the server gave the reply up. It is raised at the end, once the usage has come."""
+        """Why the server abandoned the reply. `finish` raises it, once the usage has come."""
         self.is_streamed = False
         self.prose: Prose | None = None
         self._tools: Collection[str] = ()

@@ -86,7 +86,8 @@ class ResponsesReply(Reader):
         return Reply(text, calls, None, stop, vendor=vendor, refusal=refusal)
 
     def cut_off(self) -> Reply:
-        # An unfinished reply holds its reasoning and arguments as text, so that they are charged.
+        # For an unfinished reply, `reply()` puts reasoning and arguments into the text so that they
+        # are charged. The caller must get only the real text, so the reply is built here.
         return self._unmarked(Reply("".join(self._text), (), self.billed(), "length"))
 
     def reported(self) -> Usage:

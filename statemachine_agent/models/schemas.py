@@ -18,7 +18,7 @@ _CHOICES = ("anyOf", "oneOf")
 _MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _PARTS = ("allOf", *_CHOICES, "items", "prefixItems", "additionalProperties", "not")
 _MOST_INLINED = 500
-"""References to references can multiply a schema's size, so only so many are written out."""
+"""The most `$ref`s to inline in one schema. Nested references can multiply its size."""
 
 
 _kept: dict[int, Schema] = {}
@@ -55,7 +55,10 @@ def each_part(schema: Schema, change: Callable[[Any], Any]) -> Schema:
 
 
 class _Inliner:
-    """Ollama does not follow a `$ref`, and shows the model an empty schema in its place."""
+    """Replaces each `$ref` with the schema that it refers to.
+
+    Ollama does not follow a `$ref`, and shows the model an empty schema in its place.
+    """
 
     def __init__(self, root: Schema) -> None:
         self._root, self._left, self.has_kept_any = root, _MOST_INLINED, False
@@ -86,7 +89,11 @@ class _Inliner:
 
 
 def _flattened(schema: Schema) -> Schema:
-    """Vendors refuse a choice at the top, so each property offers what any member does."""
+    """Merge a top-level `anyOf`, `oneOf` or `allOf`, which vendors refuse, into one object.
+
+    The object has the properties of all the members, and each property accepts what any member
+    accepts for it.
+    """
     offers: dict[str, list[Any]] = {}
     required = list(schema.get("required", ()))
     for combiner in ("allOf", *_CHOICES):

@@ -51,7 +51,7 @@ class ServerEvents:
         return events
 
     def finish(self) -> list[tuple[bytes, bytes]]:
-        """The last event, if the stream ended with no blank line after it, and not within it."""
+        """The last event, if no blank line came after it but its data is complete."""
         return [(kind, data) for kind, data in self.add(b"\n\n\n") if _is_whole(data)]
 
 

@@ -23,9 +23,9 @@ class Server:
     """What a call's id must match, if that is narrower than the rule that all vendors share."""
     user_may_follow_result: bool = True
     foreign_call: dict[str, Any] = attrs.Factory(dict)
-    """What it needs on a call that another model wrote."""
+    """The fields that this server requires on a tool call that another model wrote."""
     foreign_reply: dict[str, Any] = attrs.Factory(dict)
-    """What it needs on a reply that another model wrote."""
+    """The fields that this server requires on a reply that another model wrote."""
 
 
 SERVERS = {
@@ -47,8 +47,9 @@ SERVERS = {
         },
     ),
     "groq": Server("https://api.groq.com/openai/v1", "GROQ_API_KEY", "groq"),
-    # It refuses any field that it does not know. The rules on ids and roles are those of its
-    # validator, in the package mistral-common, whose newest version has dropped the second.
+    # Mistral refuses any field that it does not know. The rules on ids and roles come from its
+    # validator, in the package mistral-common. That package's newest version has dropped the rule
+    # on roles.
     "mistral": Server(
         "https://api.mistral.ai/v1",
         "MISTRAL_API_KEY",
@@ -58,7 +59,7 @@ SERVERS = {
         id_pattern="[A-Za-z0-9]{9}",
         user_may_follow_result=False,
     ),
-    # It ignores the newer name of the cap. See also `ollama.py`.
+    # Ollama ignores `max_completion_tokens`. See also `ollama.py`.
     "ollama": Server("http://localhost:11434/v1", cap_fields=(OLD_CAP,)),
     # Only the older name of the cap reaches every provider behind it.
     "openrouter": Server(

@@ -15,7 +15,11 @@ from .servers import SERVERS
 
 
 def _chat(name: str, base_url: str | None, *, stream: bool) -> Model:
-    """A spec has no `cap_field`, and a server on plain HTTP is most likely a local one."""
+    """The model for a spec "chat:NAME".
+
+    A spec cannot set `cap_field`. A server on plain HTTP is most likely a local one, so it is sent
+    both `max_tokens` and `max_completion_tokens`.
+    """
     is_local = (base_url or os.environ.get("OPENAI_BASE_URL", "")).startswith("http://")
     return OpenAIChatModel(name, base_url, stream=stream, server="local" if is_local else None)
 

@@ -18,7 +18,7 @@ _REFUSED = re.compile(
 
 
 def stop_for(reason: str) -> Stop:
-    """Raises a retryable `ModelError` if the server gave the reply up."""
+    """The `Stop` for a server's reason. Raises a retryable `ModelError` for one like "aborted"."""
     word = reason.lower()
     if _CUT_OFF.search(word):
         return "length"

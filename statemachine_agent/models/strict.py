@@ -75,7 +75,11 @@ def _with_known_keywords(schema: Schema, mode: StrictMode) -> Schema:
 
 
 def _closed(schema: Schema, mode: StrictMode) -> Schema:
-    """An optional property may be null instead. A tool reads such a null as a missing argument."""
+    """Forbid extra properties in an object's schema, as strict mode demands.
+
+    If the vendor wants every property to be required, an optional one becomes required but
+    nullable. A tool reads such a null as a missing argument.
+    """
     properties, required = schema.get("properties", {}), schema.get("required", [])
     if mode.requires_all:
         properties = {k: v if k in required else _or_null(v) for k, v in properties.items()}
