@@ -105,7 +105,7 @@ def arranged(
     tokens: int | None,
     fields: dict[str, Any],
 ) -> Run:
-    """What `run_in` makes of a run that has `begun`. No middleware has edited its request."""
+    """Put a run from `begun` into `state`, as `run_in` says. No middleware edits its request."""
     program = (agent or Agent(ScriptedModel([]))).program
     if state not in program.table.names:
         raise ValueError(f"no state is named {state!r}; {choices(state, program.table.names)}")
@@ -161,11 +161,11 @@ def with_selected_tools(agent: Agent, run: Run, deps: Any) -> Run:
 
 
 def _selection(agent: Agent, run: Run, request: Request, deps: Any) -> Request:
-    """The request that the middleware which select tools, and no others, make for this turn."""
+    """This turn's request, assembled with only those middleware that select tools."""
     selecting = [unobserving(each) for each in agent.stack if each.selects_tools]
     for each in selecting:
         each.tools = ()  # The agent's tools include these already.
-        each.on = ("start",)  # It may also name states that the standard loop lacks.
+        each.on = ("start",)  # Its own `on` may name states that the standard loop lacks.
     selector = Agent(agent.model, agent.tools, agent.system, selecting, clock=agent.clock)
     assemble = selector.program.first_state
     turns_before = max(0, run.turns - (run.reply is not None))

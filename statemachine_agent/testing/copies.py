@@ -18,7 +18,7 @@ def standing_for(original: Agent | None, stand_in: Agent) -> Agent:
 
 
 def original_of(agent: Agent) -> Agent | None:
-    """The agent that these steps count for."""
+    """The agent whose coverage the steps of `agent` count towards, or None if they do not count."""
     return _originals.get(agent, agent)
 
 

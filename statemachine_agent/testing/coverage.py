@@ -83,7 +83,7 @@ class Coverage:
 
     @property
     def percent(self) -> float:
-        """It is 0 if no agent took a step, so that a suite which tests nothing cannot pass."""
+        """The percentage covered, or 0 if no agent took a step, so an empty suite cannot pass."""
         machines = self._machines.values()
         return 100 * sum(e.covered for e in machines) / (sum(e.size for e in machines) or 1)
 

@@ -39,7 +39,7 @@ class FakeClock(Clock):
         return self._now
 
     def time(self) -> float:
-        """Read the calendar.
+        """Read the time of day, as `time.time` does.
 
         Returns:
             The Unix time at which the clock started, plus the seconds that have passed.

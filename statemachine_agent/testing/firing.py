@@ -104,7 +104,7 @@ def fire_alone(
         model or FunctionModel(lambda _: "ok"),
         _with_stand_ins(tools, middleware, [*said, *earlier]),
         middleware=[middleware],
-        machine=_doing_only(inner) if inner else None,
+        machine=_machine_with_work(inner) if inner else None,
         clock=clock,
     )
     return fire(agent, state, *said, **fields)
@@ -127,7 +127,7 @@ def _with_stand_ins(
     return given
 
 
-def _doing_only(inner: Callable[[Step], Run | Awaitable[Run]]) -> Machine:
+def _machine_with_work(inner: Callable[[Step], Run | Awaitable[Run]]) -> Machine:
     """The standard loop, with `inner` as the work of every state."""
 
     async def work(step: Step) -> Run:

@@ -25,7 +25,7 @@ def fake_clock() -> FakeClock:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call() -> Generator[None]:
-    """Show the whole story of a failed `assert prove(...)`, which pytest would cut short."""
+    """Add the proof's full explanation to a failed `assert prove(...)`. pytest would shorten it."""
     try:
         return (yield)
     except AssertionError as error:

@@ -85,7 +85,10 @@ def _calls(world: World, run: Run, events: Sequence[Event]) -> Iterator[str]:
 
 
 def _tickets_from_a_cache(events: Sequence[Event]) -> Iterator[Any]:
-    """Those of the calls in whole replies that a middleware gave, with no model being asked."""
+    """The tickets of the calls in replies that came from a middleware, such as a cache.
+
+    Replies that were cut off or declined are left out, since their calls must not run.
+    """
     for run in (e.run for e in events if isinstance(e, Transitioned) and e.source == "call_model"):
         was_asked = any(each.is_turn and each.sent for each in run.path[-1].exchanges)
         if run.reply and not was_asked and run.reply.stop not in ("length", "refusal"):

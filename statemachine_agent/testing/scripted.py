@@ -67,7 +67,7 @@ class _KeepsRequests:
     _stream = False  # The pickles of earlier releases lack it.
 
     def __getstate__(self) -> dict[str, Any]:
-        """A request's `on_text` leads into the run that sent it, which cannot be copied."""
+        """Drop the requests' callbacks. They refer to the live run, which cannot be copied."""
         requests = [each.replace(on_text=None, on_reasoning=None) for each in self.requests]
         return vars(self) | {"requests": requests}
 

@@ -36,6 +36,6 @@ def charge(step: Step, usage: Usage, cost_so_far: float) -> None:
 
 
 def halt_undeclared(step: Step, halted: Run) -> NoReturn:
-    """End the layer with this halted run, whether or not its reason is declared."""
+    """Halt from inside a hook or a state's work, even if the reason of `halted` is not declared."""
     scope_of(step).update(halted.replace(reason=None, detail=None))
     raise LimitReached(halted.reason or "", halted.detail or "")

@@ -21,7 +21,7 @@ from .recording import Differs, Recording
 from .verdicts import OtherVerdict, first_other_verdict
 
 _FROM_OUTSIDE = ("interrupted", "rate_limit", "quota")
-"""Halts whose cause was not in the run. A replay cannot repeat one, so it ends there."""
+"""Halt reasons whose cause lies outside the run. A replay cannot repeat those, so it ends there."""
 
 
 @attrs.frozen
@@ -119,7 +119,10 @@ async def _replay_one(
 def _player(
     agent: Agent, recording: Recording, requests: bool, clock: SavedClock
 ) -> tuple[Agent, list[str]]:
-    """The agent between two stand-ins, and the halt reasons that it cannot repeat."""
+    """The copy of the agent that plays the run back, and the halt reasons that it cannot repeat.
+
+    The copy has an `OuterStandIn` before the agent's middleware, and an `InnerStandIn` after them.
+    """
     inner = InnerStandIn(recording, requests, agent.models())
     stack: list[Middleware] = []
     from_outside: list[str] = []

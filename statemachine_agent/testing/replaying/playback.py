@@ -1,7 +1,9 @@
-"""The stand-ins of a replay, which answer for the model, the tools and the clock.
+"""The middleware and the clock that stand in for the model, the tools and time in a replay.
 
-One is innermost, in place of the real work. The other is outermost, because a saved run holds
-replies and results as they came out of the middleware, which must not edit them a second time.
+`InnerStandIn` is the innermost middleware, and gives saved replies and results in place of the real
+work. `OuterStandIn` is the outermost. A saved run holds replies and results as they came out of the
+middleware, so `OuterStandIn` restores the saved ones where a middleware would otherwise have edited
+them twice.
 """
 
 from __future__ import annotations
@@ -81,7 +83,7 @@ class SavedClock(FakeClock):
 
 
 def sparing_saved_texts(redact: Redact, recording: Recording) -> Redact:
-    """What the saved run holds has been redacted once already."""
+    """A `Redact` that skips the texts of the saved run, which have been redacted once already."""
     return Redact(lambda text: text if recording.has_text(text) else redact.function(text))
 
 
@@ -167,7 +169,8 @@ class InnerStandIn(Middleware):
         assert step.slot is not None
         visit, call_id = self._recording.visit(step), step.slot.call.id
         saved, result = self._recording.call(step.run.turns, step.slot.call)
-        # What the rules say now is compared apart, since that takes the sub-agents' calls too.
+        # A call that the rules turned away in the saved run is not judged again here.
+        # `first_other_verdict` does that, because it must also see the calls of sub-agents.
         if not self._recording.was_too_late(step.run.turns, saved) and not _was_turned_away(saved):
             if call_id not in visit.edited and (refusal := step.why_not(call)):
                 raise ToolError(refusal)
@@ -214,13 +217,15 @@ class OuterStandIn(Middleware):
     def _as_saved(self, step: Step, slot: Slot) -> Slot:
         """The slot with the saved attempts and sub-agents, from which a policy reads its facts.
 
-        It gets the saved result too, if a middleware or a halt had the last word on that.
+        The slot also gets the saved result if a middleware edited that result, if a halt came
+        before the call could start, or if a rule refused the call.
         """
         if (saved := self._recording.calls.get((step.run.turns, slot.call.id))) is None:
             return slot
         was_edited = slot.started and slot.call.id in self._recording.visit(step).edited
         was_too_late = self._recording.was_too_late(step.run.turns, saved)
-        # What the rules now say of a result from a cache is compared apart, as for any call.
+        # If a rule refuses the call now or did then, keep the saved result. `first_other_verdict`
+        # reports any change of verdict, even for a call that a cache answered.
         is_judged = not slot.started and (_is_refused(slot) or _is_refused(saved))
         return replayed(
             slot, saved, saved.result if was_edited or was_too_late or is_judged else None
@@ -245,14 +250,16 @@ class OuterStandIn(Middleware):
         self, exchange: Exchange, step: Step, request: Request, call_next: NextModel
     ) -> Reply:
         if exchange.stop is None and exchange.error is None:
-            # A limit struck before any reply came. It should strike again.
+            # In the saved run, a limit halted the run before any reply came. Spend the same time
+            # and tokens, so that the limit is reached again.
             await self._inner.spend_the_rest(step)
             return await call_next(step, request)
         reply = await call_next(step, request) if exchange.sent else None
         await (_spend(step, exchange.seconds) if exchange.is_turn else step.sleep(exchange.seconds))
         is_last = not self._recording.visit(step).exchanges
         if is_last and not exchange.is_turn and not self._inner.is_at_work:
-            # A middleware made this call, so the inner stand-in may have had its turn already.
+            # A middleware made this call, perhaps after `InnerStandIn.wrap` had returned. So the
+            # transition's remaining time and tokens are spent here.
             await self._inner.spend_the_rest(step)
         if exchange.halt:
             raise LimitReached(exchange.halt, exchange.error or "")

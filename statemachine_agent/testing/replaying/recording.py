@@ -88,7 +88,11 @@ class Recording:
         return self._visits[step.transition, run_before(step).turns]
 
     def time_of_next_transition(self, run: Run) -> float:
-        """Where the saved run has no such transition, or no times, it is the nearest known."""
+        """The Unix time at which the saved run began the transition that `run` takes next.
+
+        If the saved run has no such transition, or no times, this gives the same time as before. At
+        first, that is the time at which the replay started.
+        """
         if times := self._visits[run.state, run.turns].times:
             self._time = times.pop(0)
         return self._time
@@ -114,8 +118,8 @@ class Recording:
     def mid_run_messages_after(self, run: Run) -> list[Message]:
         """The saved messages up to the next reply, if the user wrote any of them in mid-run."""
         coming = self._messages.since(min(len(run.messages), len(self._messages)))
-        told = list(takewhile(lambda each: each.role == "user", coming))
-        return told if any(map(is_mid_run, told)) else []
+        user_messages = list(takewhile(lambda each: each.role == "user", coming))
+        return user_messages if any(map(is_mid_run, user_messages)) else []
 
     def call(self, turn: int, call: ToolCall) -> tuple[Slot, Message]:
         """The saved record of a call, and its result."""

@@ -23,7 +23,10 @@ class OtherVerdict(NamedTuple):
 
 
 def first_other_verdict(agent: Agent, saved: Run, deps: Any) -> OtherVerdict | None:
-    """It covers the calls of sub-agents too, in the order in which they really ran."""
+    """The first call on which the agent's present rules decide otherwise than in the saved run.
+
+    The calls of sub-agents are covered too, in the order in which they really ran.
+    """
     for each in Rejudging(deps, counts_approvals=False).of_tree(agent.program, saved):
         if each.position > saved.goal_index and (difference := _difference(each)):
             so_far = saved.messages[saved.goal_index : each.position]
@@ -40,10 +43,11 @@ def _difference(judged: Rejudged) -> str | None:
     asked = end.node.asked if end.node else None
     if asked_by and not refused_by and end.status == "not_run" and asked != end.call:
         return None  # It may have been edited while it waited, so that no rule saw it as it is.
-    if finding is None and _is_a_rule_out_of_sight(judged, refused_by or asked_by):
+    if finding is None and _may_be_rule_of_unknown_agent(judged, refused_by or asked_by):
         return None
     if refused_by:
-        # Where nobody could be asked, a rule that asks has refused.
+        # A rule that asks for approval refuses the call if nobody can be asked. So a saved refusal
+        # with that rule's reason is no difference.
         if end.status != "not_run" or (finding and (not finding.asks or _was_told(end, finding))):
             return None
         now = "would wait for approval" if finding else "would run"
@@ -62,14 +66,20 @@ def _difference(judged: Rejudged) -> str | None:
 
 
 def _was_told(end: CallEvent, finding: Finding) -> bool:
-    """Whether the saved refusal gave this reason. Of a cut one, only its rule can be compared."""
+    """Whether the saved refusal gave the finding's reason.
+
+    If the refusal's text was shortened, only the rule's name can be compared.
+    """
     told = end.result.content if end.result else ""
     if CUT_NOTE.search(told):
         return str(finding.rule) == end.judged.refused_by
     return finding.reason in told
 
 
-def _is_a_rule_out_of_sight(judged: Rejudged, rule: str) -> bool:
-    """Whether it may be a rule or a phase of a helper agent that the replay does not have."""
+def _may_be_rule_of_unknown_agent(judged: Rejudged, rule: str) -> bool:
+    """Whether `rule` may be a rule or a phase of a sub-agent that the replay cannot inspect.
+
+    The replay does not know the rules of an agent that a tool's code or a custom state ran.
+    """
     outline = judged.end.node.run.outline if judged.end.node else None
     return bool(rule and not judged.has_met_own_rules and outline and outline.rules)
