@@ -42,17 +42,20 @@ _GATED = ("run_command", "write_file")
 
 @contextmanager
 def opened(flags: Flags, open_store: Callable[[], Store | None]) -> Iterator[Driver]:
-    """The agent, for as long as its MCP servers run. The store is made only if all else is well."""
+    """Yield a `Driver` for the agent that the flags describe, and keep its MCP servers running.
+
+    The store is opened last, so that a bad flag or a failed server leaves no new store behind.
+    """
     agent = _bare(flags, lambda spec: from_spec(spec, flags.base_url, stream=not flags.no_stream))
     gated = _gated(agent)
     with ExitStack() as cleanup:
         if flags.mcp:
             with failing_with(Exit.FAILED):
                 taken = {each.name for each in agent.tools}
-                tools, changing, instructions = open_tools(Path(flags.mcp), taken, cleanup)
+                tools, not_read_only, instructions = open_tools(Path(flags.mcp), taken, cleanup)
                 system = "\n\n".join(filter(None, [agent.system, *instructions]))
                 agent = agent.replace(tools=[*agent.tools, *tools], system=system)
-                gated += changing
+                gated += not_read_only
         own_limits = {each.reason: each.limit for each in agent.bounds.values()}
         with failing_with(Exit.USAGE):
             agent = _with_safeguards(agent, flags, gated)
@@ -61,13 +64,13 @@ def opened(flags: Flags, open_store: Callable[[], Store | None]) -> Iterator[Dri
 
 
 def for_drawing(flags: Flags) -> Agent:
-    """The same machine, with no need of a key or of MCP servers."""
+    """An agent with the same machine that `opened` builds, which needs no key or MCP server."""
     agent = _bare(attrs.evolve(flags, sandbox=False), lambda _: ScriptedModel([]))
     return _with_safeguards(agent, flags, _gated(agent))
 
 
 def as_the_command_ran_it(agent: Agent, flags: Flags) -> Agent:
-    """The agent with the limits and the gates that these flags gave a saved run."""
+    """The agent with the limits and the approvals that these flags added for a saved run."""
     return _with_safeguards(agent, flags, _gated(agent))
 
 

@@ -94,7 +94,7 @@ def audit(
 
 
 def _warnings(every: list[Audited]) -> Iterator[str]:
-    """What an audit without findings does not show."""
+    """Yield a warning for each reason why an audit may prove less than it seems to."""
     if in_doubt := sum(each.in_doubt for each in every):
         calls = counted(in_doubt, "call")
         yield f"warning: the rules would have stopped {calls} of unknown outcome"

@@ -136,7 +136,7 @@ def _message(
 
 
 def _sub_runs(runs: Iterable[Run] | None) -> Iterator[str]:
-    """The transcripts of sub-agents, behind a bar that no text of the parent's can begin with."""
+    """The transcripts of sub-agents. Each line starts with "|", as no line of the parent's can."""
     for run in runs or ():
         yield ""
         yield from (f"| {line}".rstrip() for line in "\n".join(_transcript(run)).split("\n"))

@@ -89,7 +89,7 @@ def _write(wanted: dict[Path, bytes]) -> Exit:
 
 
 def _check(wanted: dict[Path, bytes]) -> Exit:
-    """Git may have changed the line ends of a file as it checked that out."""
+    """Say whether each file is up to date. Line ends are ignored, since Git may change them."""
     stale = [
         f for f, content in wanted.items() if _bytes_of(f).splitlines() != content.splitlines()
     ]

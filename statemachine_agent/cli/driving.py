@@ -96,11 +96,11 @@ class Driver:
 
         By then the run has been claimed in the store, and has had no side effect yet.
         """
-        waiting = [self.store] if self.store else []
+        store_to_write = [self.store] if self.store else []
 
         def observe(event: Event) -> None:
-            if waiting:
-                flags.keep(waiting.pop(), event.run.id)
+            if store_to_write:
+                flags.keep(store_to_write.pop(), event.run.id)
             trace(event)
 
         return observe
@@ -122,7 +122,7 @@ class Driver:
         return None if run is before else run
 
     def _can_answer(self, run: Run, question: Question) -> bool:
-        """`--yes` never stands in for a role.
+        """Whether the command can decide this question now. `--yes` never answers for a role.
 
         With nobody to ask, the run stays paused if there is a store to resume it from, or if the
         user's own agent asked for the approval. Otherwise the calls are denied.

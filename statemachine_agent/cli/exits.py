@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 told_to_end: list[int] = []
-"""The signals that have asked the whole command to end. Ctrl-C, which `chat` outlives, is none."""
+"""The SIGTERM and SIGHUP signals that have arrived. Each ends the whole command.
+
+Ctrl-C is not recorded here, since in `chat` it stops only the turn.
+"""
 
 
 class Exit(IntEnum):

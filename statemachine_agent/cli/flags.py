@@ -18,7 +18,7 @@ from .tool_sets import TOOL_SETS
 
 TURNS, TOKENS, SECONDS = 20, 200_000, 600
 REPLY_TOKENS = 16_000
-"""Thinking counts towards a reply's cap. Few hosted models refuse a cap of this size."""
+"""The default cap on a reply, which must leave room for thinking. Few hosted models refuse it."""
 _REPLY_TOKENS_AT = {"groq": 8192, "deepseek": 8192}
 """These vendors refuse a higher cap for some of their common models."""
 

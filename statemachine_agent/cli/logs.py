@@ -21,7 +21,7 @@ class Transcript(NamedTuple):
     read: Callable[[], Run | list[Any]]
     """Raises `ValueError` or `OSError` if it cannot be read."""
     start: int = 0
-    """The messages before this one are those of other transcripts, which are audited there."""
+    """The index of the first message to audit. Earlier ones are audited with their own runs."""
 
 
 def in_store(address: str) -> Iterator[Transcript]:

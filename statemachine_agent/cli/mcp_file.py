@@ -22,8 +22,11 @@ from .terminal import say
 
 MAX_BYTES = 10_000_000
 _LONGEST_IN_SECONDS = 3600
-"""Some clients write `timeout` in seconds, up to this many, and the others in milliseconds."""
-_OTHER_WORDS = {
+"""A `timeout` up to this value is read as seconds, and a larger one as milliseconds.
+
+MCP clients differ in which unit they write.
+"""
+_KEY_ALIASES = {
     **dict.fromkeys(("tools", "includeTools", "enabledTools", "enabled_tools"), "only"),
     "disabled_tools": "disabledTools",
     "env_file": "envFile",
@@ -78,7 +81,7 @@ def read_servers(path: Path) -> dict[str, MCPServer]:
     for name, fields in lists[0].items():
         try:
             fields = _from_opencode(fields) if is_opencode else fields
-            entry = msgspec.convert(_in_usual_words(fields), _Entry, strict=False)
+            entry = msgspec.convert(_with_standard_keys(fields), _Entry, strict=False)
             if entry.disabled or not entry.enabled:
                 continue
             if why := _why_left_out(entry):
@@ -112,12 +115,12 @@ def _from_opencode(fields: object) -> Any:
     return fields
 
 
-def _in_usual_words(fields: object) -> object:
+def _with_standard_keys(fields: object) -> object:
     if not isinstance(fields, dict):
         return fields
     if isinstance(command := fields.get("command"), dict):  # Zed's older form.
         fields = fields | command | {"command": command.get("path")}
-    return {_OTHER_WORDS.get(key, key): value for key, value in fields.items() if value is not None}
+    return {_KEY_ALIASES.get(key, key): value for key, value in fields.items() if value is not None}
 
 
 def _parsed(path: Path) -> Any:
@@ -173,7 +176,10 @@ def _variables_in(file: Path) -> dict[str, str]:
 
 
 def _expand(value: object, project: Path) -> str:
-    """Fill in ${NAME} and ${NAME:-default}, which keep keys out of the file, and editors' names."""
+    """Fill in ${NAME}, ${NAME:-default}, and editors' variables such as ${workspaceFolder}.
+
+    The first two read the environment, which lets users keep their keys out of the file.
+    """
     of_editors = {
         **dict.fromkeys(("workspaceFolder", "workspaceRoot"), str(project)),
         **dict.fromkeys(("pathSeparator", "/"), os.sep),

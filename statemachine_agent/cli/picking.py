@@ -47,7 +47,10 @@ def _moment(flag: str, given: str | None) -> datetime | None:
 
 
 def whole_id(store: Store, start: str) -> str:
-    """The id of the one run that begins so. If there is none, loading it will say that."""
+    """The id of the one run whose id begins with `start`.
+
+    If there is none, `start` is returned, so that loading it reports the missing run.
+    """
     if not (start and start.isascii() and start.isprintable()) or "head" in store.fields(start):
         return start
     found = [each["id"] for each in store.runs() if each["id"].startswith(start)]

@@ -41,7 +41,7 @@ def prove_each(agent: Agent, target: str) -> list[tuple[Require, Proof]]:
 def write_page(
     agent: Agent, title: str, proofs: list[tuple[Require, Proof]], file: Path, store: str | None
 ) -> bool:
-    """Returns whether every run of the store could be read."""
+    """Write the HTML page for a reviewer. Return whether every run of the store could be read."""
     counts, unread = None, list[str]()
     if store:
         kept, tally = open_store(store, create=False), Tally()

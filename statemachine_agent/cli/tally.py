@@ -23,7 +23,7 @@ class Tally:
     def __init__(self) -> None:
         self.runs, self.traffic = 0, Traffic()
         self.outline: Outline | None = None
-        """That of the first run which has one."""
+        """The outline of the first added run that has one."""
         self._outcomes: Counter[str] = Counter()
         self._used: dict[str, list[float]] = {name: [] for name in QUANTITIES}
         self._limits: dict[str, set[float | None]] = {name: set() for name in QUANTITIES}
@@ -56,7 +56,7 @@ class Tally:
             if each.run and not each.depth:
                 self._add_input(each.run)
         self._add_input(run)
-        for rule, what in _acts_of_rules(run):
+        for rule, what in _rule_actions(run):
             self.rules[rule][what] += 1
 
     def _add_input(self, run: Run) -> None:
@@ -123,7 +123,7 @@ class Tally:
         return named | {"known": len(used), "limits": limits}
 
 
-def _acts_of_rules(run: Run) -> Iterator[tuple[str, str]]:
+def _rule_actions(run: Run) -> Iterator[tuple[str, str]]:
     """Each time that a rule acted on a call or an answer, in the run and in its sub-agents."""
     runs = [run]
     for item in (node.item for node in walk(run, run.goal_index)):

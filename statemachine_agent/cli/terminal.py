@@ -135,7 +135,7 @@ def _answer() -> bool | str:
 
 
 def _in_full(arguments: object) -> str:
-    """As JSON, so that no part of them is hidden or can pose as another line of the question."""
+    """The arguments as JSON, so that no part is hidden or can pose as a line of the question."""
     return printable(json.dumps(arguments, indent=0, ensure_ascii=False))
 
 
