@@ -29,6 +29,10 @@ def fork(
     model: Annotated[
         str | None, Option(metavar="SPEC", help="Go on with this model in place of the run's.")
     ] = None,
+    base_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="Go on with this server. '' means the provider's own."),
+    ] = None,
 ) -> None:
     """Save a copy of a run as it stood after a turn, and print its id. `resume` goes on with it."""
     kept = open_store(store, create=False)
@@ -41,11 +45,8 @@ def fork(
             if not equals:
                 raise ValueError(f"--result takes CALL_ID=TEXT, not {each!r}")
             forked = forked.answer_call(call_id, text, login_name())
-        if model is not None:
-            split_spec(model)
-            if flags is None or flags.model is None:
-                raise Failure("--model is for a run that was started with --model", Exit.USAGE)
-            flags = attrs.evolve(flags, model=model)
+        if model is not None or base_url is not None:
+            flags = _with_model(flags, model, base_url)
     save_once(kept, forked)
     if flags:
         flags.keep(kept, forked.id)
@@ -54,3 +55,20 @@ def fork(
     say(forked.id, stderr=False)
     where = shlex.quote(kept.address) + ("" if flags else " --agent MODULE:NAME")
     say(f"To go on: statemachine-agent resume {forked.id} --store {where}", "dim")
+
+
+def _with_model(flags: f.Flags | None, model: str | None, base_url: str | None) -> f.Flags:
+    """The run's flags, with another model or server."""
+    if flags is None or flags.model is None:
+        given = "--base-url" if model is None else "--model"
+        raise Failure(f"{given} is for a run that was started with --model", Exit.USAGE)
+    model = flags.model if model is None else model
+    provider, old_provider = split_spec(model)[0], split_spec(flags.model)[0]
+    if base_url is None:
+        base_url = flags.base_url
+        if base_url and provider != old_provider:
+            warning = f"The fork will send its requests, and the key for {provider}, to {base_url}."
+            say(f"{warning} To change that, fork with --base-url.", "yellow")
+    changed = attrs.evolve(flags, model=model, base_url=base_url or None)
+    changed.check_storable()
+    return changed

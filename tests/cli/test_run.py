@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from statemachine_agent.cli.flags import Flags
+from statemachine_agent.stores import SQLiteStore
+
 from ..loopback import chunk, completion, free_port, wire_call
 
 TOUCH = wire_call("run_command", {"command": "touch ran"})
@@ -171,3 +174,16 @@ def test_the_cap_suits_a_thinking_model_and_a_cut_reply_names_the_flag(cli, serv
     code, _, err = cli(*remote(server), "--max-tokens", 500)
     assert [each["max_tokens"] for each in server.bodies] == [16_000, 500]
     assert (code, "add --max-tokens 1000" in err) == (3, True)
+
+
+def test_a_fork_for_another_provider_says_where_its_key_goes_unless_it_is_given_a_server(
+    cli, server
+):
+    server.send(completion("Done."))
+    run_id = json.loads(cli(*remote(server), "--store=s.db", "--json")[1])["id"]
+    fork = "fork", run_id, "--store=s.db", "--turn=0", "--model=anthropic:m"
+    assert f"the key for anthropic, to {server.url}" in " ".join(cli(*fork)[2].split())
+    _, out, err = cli(*fork, "--base-url=")
+    flags = Flags.of(SQLiteStore("s.db"), out.strip())
+    assert (flags.model, flags.base_url, "key" in err) == ("anthropic:m", None, False)
+    assert cli(*fork, "--base-url=http://ann:secret@127.0.0.1/")[0] == 2
