@@ -72,7 +72,7 @@ CHOICES = {
     "orders": [None, ["A"], ["A", "B"]],
     "level_up_to": [None, 1, 2],
     "paid_up_to": [None, 100, 1000],
-    "counts": [None, "all", "per order", "logins too"],
+    "counts": [None, "all", "per order", "per outcome", "logins too"],
     "needs_payment": [None, "some", "none"],
     "stops_after": [None, "every tool", "pay", "only watching"],
     "spelling": [None, str, str.casefold],
@@ -148,8 +148,9 @@ def _rules_on_amounts(design):
         yield Require("pay", APPROVED | Total("sum", "pay", of="euros").at_most(design.paid_up_to))
     if design.counts:
         tools = ["pay", "login"] if design.counts == "logins too" else "pay"
-        per = "order_id" if design.counts == "per order" else None
-        yield Require("pay", Total("count", tools, per=per).at_most(1))
+        per = "order_id" if design.counts.startswith("per") else None
+        key = str.isupper if design.counts == "per outcome" else None  # "A" and "B" are then one.
+        yield Require("pay", Total("count", tools, per=per, key=key).at_most(1))
 
 
 def _smaller_rules(design):

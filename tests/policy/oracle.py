@@ -143,5 +143,10 @@ class Oracle:
                 condition.how, size in choices
             )
         calls = (each for each in (*self.counted, entry) if each.tool in subject.tools)
-        alike = (each for each in calls if not subject.per or each.keys == entry.keys)
+        key = subject.key or str
+        alike = (
+            each
+            for each in calls
+            if not subject.per or {*map(key, each.keys)} == {*map(key, entry.keys)}
+        )
         return sum(each.size if subject.of else 1 for each in alike) <= bound

@@ -182,6 +182,8 @@ class World(ExitStack):
             self.callback((store := SQLiteStore(self.folder / "totals.db")).close)
             options = {"store": store, "account": lambda _: self.conversation}
         tools = dice.sample(KEYED if per else TOOLS, dice.randint(1, 2))
+        if per and self.keys.kind == "text" and name == "sum1":
+            options["key"] = str.lower
         return Total(name, tools, of=dice.choice([None, "size"]), per=per, **options)
 
     def _phases(self, tools):

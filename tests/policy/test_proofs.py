@@ -193,7 +193,8 @@ def test_the_property_fails_when(name, monkeypatch):
     for each in BREAKS[name]:
         monkeypatch.setattr(*each)
     wanted = "a run broke" if name.startswith("the engine") else "which was proved"
-    assert any(wanted in fault for fault in faults_of(range(57, 400)))
+    likely = [169, 185, 196] if "a fact can end" in name else [74, 76]  # These only save time.
+    assert any(wanted in fault for fault in faults_of([*likely, *range(57, 400)]))
 
 
 def test_the_random_agents_draw_on_every_built_in_middleware():

@@ -76,6 +76,19 @@ def test_each_key_account_and_period_has_its_own(store, monkeypatch):
     assert ran(once, paying(1), paying(1), deps="ann") == [True, False]
 
 
+def test_two_spellings_of_a_key_are_one_and_neither_a_proof_nor_a_lock_forgets_that(store):
+    def once(**options):
+        return Total("payments", "pay", per="order_id", store=store, **options).at_most(1)
+
+    careful, here = once(key=str.upper), Path(__file__).parent
+    assert ran(careful, paying(1, "A1"), paying(1, "a1"), paying(1, "B2")) == [True, False, True]
+    assert prove(build(careful), Require("pay", once(key=str.upper)))
+    assert not prove(build(once()), Require("pay", careful))
+    lock = lock_of(build(careful), here).text
+    assert changes_since(build(careful), lock, here)[:2] == ([], [])
+    assert any(changes_since(build(once()), lock, here)[:2])
+
+
 def test_a_failure_is_released_and_an_unknown_outcome_is_not(paid):
     build(paid.at_most(100), paying(60, "bad"), stack=[ToolRetry(backoff=0)]).run("Go.")
     assert ran(paid.at_most(100), paying(60, "lost"), paying(60), paying(40)) == [True, False, True]

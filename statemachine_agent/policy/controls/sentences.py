@@ -63,18 +63,25 @@ def sentence(condition: Condition, span: str) -> str:
 def functions_behind(*conditions: Condition) -> list[str]:
     """The names of the user's functions that decide whether these conditions hold."""
 
-    def every() -> Iterator[object]:
+    def every() -> Iterator[tuple[object, str]]:
+        """Each function, with the words for it if it has no name."""
         for each in leaves(*conditions):
-            yield each.function if isinstance(each, Holds) else None
-            yield each.key if isinstance(each, From) else None
-            if isinstance(each, Confirmed):
-                yield from (each.ask is not None and each.ask.function, each.is_yes)
+            if isinstance(each, Holds):
+                yield each.function, "a check with no name"
+            elif isinstance(each, From):
+                yield each.key, f"how {each.argument} is compared"
+            elif isinstance(each, Confirmed):
+                yield each.ask is not None and each.ask.function, "how the question is written"
+                yield each.is_yes, "what counts as a yes"
         for fact in facts_in(*conditions):
-            yield from (fact.when, fact.where, fact.key)
-        yield from (total.account for total in totals_in(*conditions))
+            yield from ((check, f'what sets "{fact}"') for check in (fact.when, fact.where))
+            yield fact.key, f"how {fact.per} is compared"
+        for total in totals_in(*conditions):
+            yield total.key, f"how {total.per} is compared"
+            yield total.account, f'whose "{total}" it is'
 
-    names = map(given_name, filter(None, every()))
-    return list(dict.fromkeys(name.replace("<lambda>", "an unnamed one") for name in names))
+    named = ((given_name(function), words) for function, words in every() if function)
+    return list(dict.fromkeys(words if name == "<lambda>" else name for name, words in named))
 
 
 def _for_its_key(fact: Fact, which: str) -> str:

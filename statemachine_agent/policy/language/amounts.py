@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from inspect import iscoroutinefunction
 from typing import Any, Literal, cast
 
 from statemachine_agent import Context
@@ -147,6 +148,7 @@ class Total:
         tools: The tools whose calls it counts.
         of: What to add up: the name of an argument, or a `Field`. Without it, each call counts 1.
         per: The name of an argument. There is then one total for each of its values.
+        key: A function that makes two spellings of that value one, such as `str.upper`.
         store: A store, the path of a SQLite file, or a `postgresql://` URL. The total then holds
             across all conversations and processes. An amount is reserved before its tool is
             entered, and is released if the call is refused or fails. A crash leaves it counted.
@@ -160,9 +162,6 @@ class Total:
             stops the run with this error, before the tool is entered.
     """
 
-    # Its keys are found like those of a fact that has neither of these options.
-    each, key = False, None
-
     def __init__(
         self,
         name: str,
@@ -170,6 +169,7 @@ class Total:
         *,
         of: str | Arg | Field | None = None,
         per: str | None = None,
+        key: Callable[[Any], Hashable] | None = None,
         store: Where | None = None,
         period: Literal["hour", "day", "month"] | None = None,
         account: Callable[[Context[Any]], object] | None = None,
@@ -184,6 +184,10 @@ class Total:
             raise TypeError(f"{who}: of= is the name of an argument, or a Field, not {of!r}")
         if not isinstance(per, str | None):
             raise TypeError(f"{who}: per= is the name of one argument, not {per!r}")
+        if key is not None and per is None:
+            raise TypeError(f"{who}: key= normalises the value of per=, which is missing")
+        if key is not None and (not callable(key) or iscoroutinefunction(key)):
+            raise TypeError(f"{who}: key= is a plain function, not {key!r}")
         if period not in PERIODS:
             raise ValueError(f"{who}: period is 'hour', 'day', 'month' or None, not {period!r}")
         if account is not None and not callable(account):
@@ -191,7 +195,8 @@ class Total:
         if store is None and (period or account):
             raise TypeError(f"{who}: period= and account= are about a store; add store=")
         self.of = Arg(of) if isinstance(of, str) else of
-        self.per, self.period, self.account = per, period, account
+        self.per, self.key, self.period, self.account = per, key, period, account
+        self.each = False  # Its keys are found like those of a fact without this option.
         self.store = None if store is None else open_store(store)
         if self.store:
             check_keeps_accounts(self.store, "Total")

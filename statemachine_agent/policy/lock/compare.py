@@ -229,7 +229,7 @@ def _lost_rules(
             if any(prove_bound(each, rule, identify) for each in covering):
                 continue
             facts = [f"{f.key} {f.when} {f.where}" for f in facts_in(condition)]
-            facts += [f"{total.account}" for total in totals_in(condition)]
+            facts += [f"{total.key} {total.account}" for total in totals_in(condition)]
             if not is_old and (
                 name := _changed_function([line, *facts], [*lines_now, *fact_lines(now)])
             ):

@@ -105,11 +105,9 @@ def _identified(condition: Condition | Arg | Field | Total | None, identify: Ide
             return changed(condition, fact=_identified(fact, identify))
         case Compare(subject=subject):
             return changed(condition, subject=_identified(subject, identify))
-        case Total(of=of, account=account, store=store):
-            account = account and identify(account)  # type: ignore[assignment]
-            return changed(
-                condition, of=_identified(of, identify), account=account, store=bool(store)
-            )
+        case Total(of=of, key=key, account=account, store=store):
+            named = {"key": key and identify(key), "account": account and identify(account)}
+            return changed(condition, of=_identified(of, identify), store=bool(store), **named)
         case From(key=key) if key:
             return changed(condition, key=identify(key))
         case Fact():

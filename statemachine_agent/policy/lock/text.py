@@ -105,11 +105,14 @@ def _fact(fact: Fact) -> str:
     return " ".join(parts)
 
 
+_TOTAL_PARTS = ("per", "key", "period", "account")
+
+
 def _total(total: Total, powers: Powers) -> str:
     parts = [f"counts({_list(total.tools)})"]
     parts += [f"of({_subject(total.of, powers)})"] if total.of else []
     parts += [f"stored({_name(total.name)})"] if total.store else []
-    parts += [f"{k}({_name(v)})" for k in ("per", "period", "account") if (v := getattr(total, k))]
+    parts += [f"{k}({_name(v)})" for k in _TOTAL_PARTS if (v := getattr(total, k))]
     return " ".join(parts)
 
 
@@ -272,7 +275,7 @@ class _Reader:
     def _total(self, name: str, powers: Powers) -> Total:
         parts = self._parts()
         of, stored = parts.pop("of", None), parts.pop("stored", None)
-        single = {k: "".join(parts.pop(k, ())) or None for k in ("per", "period", "account")}
+        single = {k: "".join(parts.pop(k, ())) or None for k in _TOTAL_PARTS}
         total = Total("".join(stored or name), parts.pop("counts", ()), **parts)
         read: Total = changed(total, of=of and _value(of, powers), store=bool(stored), **single)
         return read

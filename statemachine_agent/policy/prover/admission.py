@@ -184,7 +184,8 @@ class Admission:
         # A stored total is found by its store and its name. Any other may be called anything.
         where = str(self._model.identify(subject.store))
         stored = where, subject.name, subject.period, self._model.identify(subject.account)
-        return holder, frozenset(subject.tools), of, subject.per, stored if subject.store else None
+        key = subject.per, self._model.identify(subject.key)
+        return holder, frozenset(subject.tools), of, key, stored if subject.store else None
 
     def _all(self, needs: Iterable[list[Option]]) -> list[Option]:
         """The ways to meet every need, each of which is a list of alternatives."""
