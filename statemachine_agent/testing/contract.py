@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from statemachine_agent import Agent, ContractError, Event, Machine, Middleware
+from statemachine_agent import (
+    Agent,
+    ContractError,
+    Event,
+    Machine,
+    Middleware,
+    ToolCall,
+    ToolRegistry,
+)
 from statemachine_agent.middleware import (
     DoneTool,
     HistoryWindow,
@@ -30,6 +38,7 @@ def check_contract(
     machine: Machine | None = None,
     deps: Any = None,
     shares_state: bool = False,
+    calls: Iterable[ToolCall] = (),
 ) -> None:
     """Test that a middleware keeps the rules of a run, over many generated runs.
 
@@ -40,23 +49,24 @@ def check_contract(
         middleware: The middleware to test. The same instance serves all the runs.
         runs: How many runs to try.
         seed: The seed of the first run. Each later run takes the next number.
-        tools: Tools that the middleware needs the agent to have. The model never calls them.
+        tools: Tools that the middleware needs the agent to have. The model calls one only if it is
+            named in `calls`.
         machine: A custom machine, if the middleware needs one.
         deps: What the middleware gets as `step.deps`.
         shares_state: Allow the middleware to change its own attributes, because it shares state
             between runs on purpose. Otherwise that is a fault.
+        calls: Calls for the model to make among its own, so that a middleware which acts on one
+            tool is really tested. A tool that is not in `tools` gets a stand-in that may fail.
 
     Raises:
         AssertionError: A rule was broken. The message names it, and the seed that repeats the run.
     """
     __tracebackhide__ = True
-    tools = list(tools)
+    given, calls = ToolRegistry(tools), list(calls)
     for number in range(seed, seed + runs):
-        world = World(number)
-        stack = _stack(world, middleware)
-        agent = Agent(
-            world.model(), [*world.tools, *tools], "", stack, machine=machine, clock=world.clock
-        )
+        world = World(number, calls)
+        stack, every = _stack(world, middleware), _tools(world, given, middleware)
+        agent = Agent(world.model(), every, "", stack, machine=machine, clock=world.clock)
         again = f"\n  stack: {stack}\n  to repeat this run: seed={number}, runs=1"
         if shares_state and number > seed:
             again += f"\n  if earlier runs played a part: seed={seed}, runs={number - seed + 1}"
@@ -87,6 +97,15 @@ def _stack(world: World, middleware: Middleware) -> list[Middleware]:
     stack += dice.sample(others, dice.randrange(len(others) + 1))
     dice.shuffle(stack)
     return stack
+
+
+def _tools(world: World, given: ToolRegistry, middleware: Middleware) -> ToolRegistry:
+    """The world's tools, the user's, and a stand-in for each other tool that the user calls."""
+    every = ToolRegistry([*world.tools, *given])
+    known = {each.name for each in (*every, *ToolRegistry(middleware.tools))}
+    for name in sorted({each.name for each in world.own_calls} - known):
+        every.register(world.stand_in(name))
+    return every
 
 
 def _state(middleware: Middleware) -> dict[str, str]:

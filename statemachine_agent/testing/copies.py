@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 from types import MethodType
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from statemachine_agent import Agent, Middleware
 
 _originals: WeakKeyDictionary[Agent, Agent | None] = WeakKeyDictionary()
+of_one_middleware: WeakSet[Agent] = WeakSet()
+"""The agents that `fire_alone` has built. Coverage lists them, and leaves them out of its total."""
 
 
 def standing_for(original: Agent | None, stand_in: Agent) -> Agent:

@@ -16,7 +16,7 @@ from statemachine_agent.diagrams.chart import Chart, Way, chart_of
 from statemachine_agent.diagrams.dot import to_graph
 from statemachine_agent.diagrams.render import NoRenderer, render
 
-from .copies import original_of
+from .copies import of_one_middleware, original_of
 from .hostile import HostileModel
 from .rule_coverage import RuleCoverage
 
@@ -26,6 +26,7 @@ class _Covered:
     name: str
     chart: Chart
     rules: RuleCoverage
+    is_in_total: bool
     taken: set[Way] = attrs.Factory(set)
 
     @property
@@ -60,10 +61,11 @@ class Coverage:
         if agent not in self._of_agent:
             chart = chart_of(agent)
             kinds = [repr(each).partition(" ")[0] for each in agent.middleware]
-            name = ", ".join(kinds) or "no middleware"
+            is_alone = agent in of_one_middleware
+            name = f"{kinds[0]} alone" if is_alone else ", ".join(kinds) or "no middleware"
             rules = outline_of(agent.program).rules
             key = name, frozenset(chart.ways()), repr(rules)
-            covered = _Covered(name, chart, RuleCoverage(rules))
+            covered = _Covered(name, chart, RuleCoverage(rules), is_in_total=not is_alone)
             self._of_agent[agent] = self._machines.setdefault(key, covered)
         if agent.program.judging:
             self._of_agent[agent].rules.record(agent.program, before, run)
@@ -84,14 +86,16 @@ class Coverage:
     @property
     def percent(self) -> float:
         """The percentage covered, or 0 if no agent took a step, so an empty suite cannot pass."""
-        machines = self._machines.values()
+        machines = [each for each in self._machines.values() if each.is_in_total]
         return 100 * sum(e.covered for e in machines) / (sum(e.size for e in machines) or 1)
 
     def lines(self, folder: Path | None) -> Iterator[str]:
         if not self._machines:
             yield "no agent took a step in this process"
         for number, machine in enumerate(self._machines.values(), 1):
-            yield f"machine {number} ({machine.name}): {machine.covered} of {machine.size} taken"
+            taken = f"{machine.covered} of {machine.size} taken"
+            aside = "" if machine.is_in_total else ", not in the total"
+            yield f"machine {number} ({machine.name}): {taken}{aside}"
             yield from (f"  never: {way}" for way in machine.missed)
             yield from (f"  {one_line(gap, 400)}" for gap in machine.rules.gaps())
             if folder:

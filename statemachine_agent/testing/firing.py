@@ -27,6 +27,7 @@ from statemachine_agent.policy import Phase
 from statemachine_agent.testing.stand_ins import halt_undeclared
 
 from .arrange import Earlier, Said, arranged, begun, with_selected_tools
+from .copies import of_one_middleware
 from .scripted import FunctionModel
 
 
@@ -107,6 +108,7 @@ def fire_alone(
         machine=_machine_with_work(inner) if inner else None,
         clock=clock,
     )
+    of_one_middleware.add(agent)
     return fire(agent, state, *said, **fields)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from statemachine_agent import ModelError, Reply, Request, ToolCall, ToolError, Usage, tool
+from statemachine_agent import ModelError, Reply, Request, Tool, ToolCall, ToolError, Usage, tool
 
 from .fake_clock import FakeClock
 
@@ -41,8 +41,10 @@ class World:
     unique number, their ticket, by which the tools record which calls ran.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, own_calls: Sequence[ToolCall] = ()) -> None:
         self.dice = Random(seed)
+        self.own_calls = own_calls
+        """The user's calls, which the model makes among its own."""
         self.clock = FakeClock()
         self.requests: list[Request] = []
         self.billed = 0
@@ -59,6 +61,17 @@ class World:
 
     def model(self, name: str = "hostile") -> HostileModel:
         return HostileModel(self, name)
+
+    def stand_in(self, name: str) -> Tool[..., Any]:
+        """A tool that takes any arguments, and may fail or hang."""
+
+        async def work(**_: Any) -> str:
+            await self.clock.sleep(self.dice.choice([0, 0, 1, 1000]))
+            if self.dice.random() < 0.3:
+                raise self.dice.choice([ValueError("bad"), ToolError("No."), TimeoutError()])
+            return "ok"
+
+        return Tool(work, name=name)
 
     def _tools(self) -> list[Callable[..., Any]]:
         async def work(ticket: int) -> str:
@@ -150,6 +163,9 @@ class HostileModel:
         world, dice = self._world, self._world.dice
         if self._temper == "stuck":
             return ToolCall("same", "poll")
+        if world.own_calls and dice.random() < 0.4:
+            own = dice.choice(world.own_calls)
+            return own if dice.random() < 0.8 else own.replace(arguments=dice.choice(_BROKEN))
         ticket, world.tickets = world.tickets, world.tickets + 1
         arguments = {"ticket": ticket} if dice.random() < 0.8 else dice.choice(_BROKEN)
         name = dice.choice([*_NAMES, "delegate"])

@@ -111,8 +111,10 @@ class _Reporter:
         terminalreporter.section("transition coverage")
         for line in self._coverage.lines(terminalreporter.config.option.transition_diagrams):
             terminalreporter.line(line)
-        if self._least is not None:
-            is_short = self._falls_short(terminalreporter.config)
-            shown = math.floor(self._coverage.percent * 10) / 10
-            verdict = f"{'FAILED: below' if is_short else 'at least'} the {self._least:g}% required"
-            terminalreporter.line(f"total {shown:g}%, {verdict}", red=is_short, green=not is_short)
+        total = f"total {math.floor(self._coverage.percent * 10) / 10:g}%"
+        if self._least is None:
+            terminalreporter.line(total)
+        elif self._falls_short(terminalreporter.config):
+            terminalreporter.line(f"{total}, FAILED: below the {self._least:g}% required", red=True)
+        else:
+            terminalreporter.line(f"{total}, at least the {self._least:g}% required", green=True)

@@ -211,3 +211,29 @@ def test_the_contract_s_random_stacks_are_left_out_of_transition_coverage(pytest
     )
     ended = pytester.runpytest_subprocess("--transition-coverage")
     ended.stdout.fnmatch_lines(["no agent took a step*", "*1 passed*"])
+
+
+def test_the_contract_reaches_code_for_one_tool_if_it_is_given_a_call_to_it():
+    class CountsMails(Middleware):
+        sent = 0
+
+        async def wrap_tool(self, step, made, call_next):
+            if made.name == "send_mail":
+                self.sent += 1
+            return await call_next(step, made)
+
+    mail = call("send_mail", to="ann")
+    check_contract(CountsMails(), runs=10)
+    check_contract(m.ToolCallLimit(per_tool={"send_mail": 1}), runs=30, calls=[mail])
+    with pytest.raises(AssertionError, match=r"self\.sent changed"):
+        check_contract(CountsMails(), runs=10, calls=[mail])
+
+
+def test_a_test_of_one_middleware_alone_does_not_lower_the_total(pytester):
+    alone = """
+from statemachine_agent.testing import fire_alone
+def test_alone(): fire_alone(MaxTurns(1), "assemble"), fire_alone(Retry(), "assemble")
+"""
+    pytester.makepyfile(f"from statemachine_agent.middleware import Retry{SUITE}{alone}")
+    said = pytester.runpytest_inprocess("--transition-coverage").stdout
+    said.fnmatch_lines(["machine 3 (Retry alone): 1 of *, not in the total", "total 45.4%"])
