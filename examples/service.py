@@ -13,7 +13,9 @@ import asyncio
 import json
 import logging
 import os
+import threading
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from sse_starlette import EventSourceResponse
@@ -58,6 +60,8 @@ policy = Policy(
 stack = [Timeout(120), MaxTurns(10), TokenBudget(50_000), Retry(), policy, quota, save]
 agent = Agent("anthropic:claude-sonnet-5-6", [refund], middleware=stack)
 running: set[asyncio.Task[object]] = set()
+shutting_down = threading.Event()
+SHOWN = {"event", "text", "answer", "reason", "pending"}  # Events also hold errors and costs.
 
 
 async def talk(request: Request) -> Response:
@@ -70,6 +74,7 @@ async def talk(request: Request) -> Response:
         if_paused="withdraw",
         answering=sent.get("answering", []),
         deps=customer,
+        stop=shutting_down,
         on_event=events.put_nowait,
     )
     running.add(task := asyncio.create_task(work))
@@ -81,7 +86,7 @@ async def talk(request: Request) -> Response:
     async def stream(event: Event | None) -> AsyncIterator[str]:
         while event:
             if isinstance(event, TextDelta | TextDiscarded | ToolProgress | RunEnded):
-                yield json.dumps(event.to_dict())
+                yield json.dumps({k: v for k, v in event.to_dict().items() if k in SHOWN})
             event = await events.get()
         if error := task.exception():
             logging.error("A run has failed", exc_info=error)
@@ -135,7 +140,16 @@ def refused(request: Request, error: Exception) -> Response:
     return PlainTextResponse(str(error), 400)
 
 
+@asynccontextmanager
+async def lifespan(app: Starlette) -> AsyncIterator[None]:
+    """On a shutdown, sse-starlette ends the streams, and then this halts the runs behind them."""
+    yield
+    shutting_down.set()
+    await asyncio.gather(*running, return_exceptions=True)
+
+
 app = Starlette(
+    lifespan=lifespan,
     routes=[
         Route("/customers/{customer}", page),
         Route("/customers/{customer}/messages", dialogue),

@@ -38,7 +38,12 @@ def vendor(path, body):
 
 
 @pytest.fixture
-def port(elsewhere, server, monkeypatch):
+def port(service):
+    return service[0]
+
+
+@pytest.fixture
+def service(elsewhere, server, monkeypatch):
     def is_up():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -46,9 +51,9 @@ def port(elsewhere, server, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     server.respond, port = vendor, free_port()
     command = [sys.executable, "-m", "uvicorn", "--app-dir", ROOT / "examples", "service:app"]
-    with running([*command, "--port", port, "--log-level", "warning"]):
+    with running([*command, "--port", port, "--log-level", "warning"]) as process:
         eventually(is_up)
-        yield port
+        yield port, process
 
 
 def refunds():
@@ -73,6 +78,19 @@ def test_a_run_goes_on_when_its_client_leaves(port, server):
     assert post(port, "ann", "Hello?")[0] == 409
     has_left.set()
     assert eventually(lambda: Conversation("runs.db", "ann").last_run().answer) == "Re: Hi."
+
+
+def test_a_shutdown_halts_a_run_that_is_streaming_and_saves_it(service, server):
+    (port, process), is_asked, has_ended = service, Event(), Event()
+    server.handle_error = lambda *_: None
+    server.respond = lambda *request: (is_asked.set(), has_ended.wait(60), vendor(*request))[2]
+    with ThreadPoolExecutor(1) as client:
+        client.submit(post, port, "ann", "Hi.")
+        assert is_asked.wait(60)
+        process.terminate()
+        process.wait(50)
+        has_ended.set()
+    assert Conversation("runs.db", "ann").last_run().reason == "interrupted"
 
 
 class Tab:
