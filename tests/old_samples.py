@@ -1,8 +1,18 @@
-"""The agents that made the samples of format 2 in `fixtures`, which go on with them here."""
+"""The agents that made the samples of formats 2 and 3 in `fixtures`, which go on with them here."""
 
 from statemachine_agent import Agent, ToolError
-from statemachine_agent.middleware import Approval, MaxTurns, Timeout
-from statemachine_agent.policy import APPROVED, Fact, Policy, Require
+from statemachine_agent.middleware import Approval, MaxTurns, Timeout, wrap_tool
+from statemachine_agent.policy import (
+    APPROVED,
+    Approved,
+    Arg,
+    Confirmed,
+    Fact,
+    Policy,
+    Require,
+    Total,
+)
+from statemachine_agent.stores import Save
 from statemachine_agent.testing import FakeClock, call
 
 from .cast import hooked
@@ -60,3 +70,27 @@ def late(*middleware):
     model = saying([call("nap").replace(id=each) for each in "ab"])
     stack = [Timeout(50), *middleware]
     return Agent(model, [nap], middleware=stack, clock=clock, max_concurrent_calls=1)
+
+
+def shop(paid, store):
+    """It has a stored total, a rule that watches, a lasting note, and calls that need people."""
+
+    async def refund(order_id: str, euros: float) -> str:
+        paid.append((order_id, euros))
+        return f"Refunded {order_id}."
+
+    async def count(step, made, call_next):
+        step.note("entered", step.notes.get("entered", 0) + 1, lasting=True)
+        return await call_next(step, made)
+
+    total = Total("paid", refund, of="euros", store=store)
+    policy = Policy(
+        Require(refund, Confirmed(), Approved("finance") | Arg("euros").at_most(100)),
+        Require(refund, total.at_most(500), name="cap"),
+        Require(refund, Arg("euros").at_most(10), name="small", enforce=False),
+    )
+    refunds = [("A1", 40.1), ("B2", 480), ("B2", 450), ("C3", 60)]
+    a1, over, b2, c3 = (call("refund", order_id=order, euros=euros) for order, euros in refunds)
+    model = saying(a1, "A1 is refunded.", over, b2, c3)
+    stack = [MaxTurns(9), wrap_tool(count), policy, Save(store)]
+    return Agent(model, [refund], middleware=stack)

@@ -10,11 +10,12 @@ import pytest
 from statemachine_agent import Agent, Run
 from statemachine_agent.middleware import Approval, HistoryWindow, MaxTurns, ToolCallLimit
 from statemachine_agent.policy import audit
+from statemachine_agent.policy.lock import changes_since
 from statemachine_agent.stores import Conversation, Save, SQLiteStore
 from statemachine_agent.testing import ScriptedModel, replay
 
 from .cast import add, results
-from .old_samples import bank, late
+from .old_samples import bank, late, shop
 from .trees import office
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -115,3 +116,34 @@ def test_a_run_of_version_2_under_a_policy_keeps_its_calls_and_its_facts(name):
 
 def test_a_run_of_version_2_whose_call_came_too_late_replays():
     assert replay(late(), loaded("late-v2.json"))
+
+
+@pytest.fixture
+def third_store(tmp_path):
+    return SQLiteStore(shutil.copy(FIXTURES / "store-v3.db", tmp_path))
+
+
+def test_the_chat_of_version_3_opens_whole_and_replays(third_store):
+    text = (FIXTURES / "run-v3.json").read_text()
+    run, old = Run.from_json(text), json.loads(text)
+    del old["version"]
+    assert holds(json.loads(run.to_json()), old)
+    assert (run.conversation, [each.role for each in run.questions]) == ("ann", ["user"])
+    assert [each.content for each in run.dialogue()].count("yes") == 2
+    assert Conversation(third_store, "ann").last_run() == run
+    assert replay(shop([], third_store), run)
+
+
+def test_the_store_of_version_3_goes_on_with_its_decisions_and_its_total(third_store):
+    agent = shop(paid := [], third_store)
+    ended = Conversation(third_store, "ann").run(agent, "yes")
+    assert (ended.state, paid, third_store.load(ended.id)) == ("done", [("B2", 420)], ended)
+    # The sample had paid 40.10, so another 40.10 would now pass the cap of 500.
+    assert Conversation(third_store, "bo").run(agent, "Refund A1.").calls()[0].refused_by == "cap"
+
+
+def test_the_lock_file_of_version_2_is_read(third_store):
+    text = (FIXTURES / "shop-v2.lock").read_text()
+    agent = shop([], third_store)
+    assert changes_since(agent, text, FIXTURES)[:2] == ([], [])
+    assert changes_since(agent.replace(middleware=[MaxTurns(9)]), text, FIXTURES).wider
