@@ -11,6 +11,7 @@ from examples.recipes.response_cache import ResponseCache
 from examples.recipes.tool_search import ToolSearch
 from statemachine_agent import Image, Message, Reply, Request, ToolCall, Usage, tool
 from statemachine_agent.middleware import MaxTurns, TokenBudget
+from statemachine_agent.policy import APPROVED, Policy, Require
 from statemachine_agent.testing import (
     FakeClock,
     FunctionModel,
@@ -133,3 +134,15 @@ def test_of_200_tools_only_those_that_were_found_are_offered_and_can_run():
     assert [len(each.tools) for each in built.model.requests] == [1, 1, 2, 2]
     assert [each.status for each in run.calls()] == ["not_run", "ok", "ok"]
     assert replay(built, run)
+
+
+def test_the_guide_s_cap_counts_a_mail_once_although_it_waits_for_approval():
+    names = {}
+    exec(Path("docs/guides/write-a-middleware.md").read_text().split("```")[1][6:], names)
+    stack = [names["MailCap"](1), Policy(Require("send_mail", APPROVED))]
+    mails = [call("send_mail"), call("send_mail", to="ann"), call("send_mail", to="bo")]
+    mailer = agent(*mails, "Done.", middleware=stack, tools=[names["send_mail"]])
+    paused = mailer.run("Write.")
+    run = mailer.run(paused.allow(paused.pending[0].id))
+    assert [each.status for each in run.calls()] == ["not_run", "ok", "not_run"]
+    assert (paused.notes["mails"], run.notes["mails"], run.state) == (0, 1, "done")

@@ -94,8 +94,7 @@ def _check(wanted: dict[Path, bytes]) -> Exit:
         f for f, content in wanted.items() if _bytes_of(f).splitlines() != content.splitlines()
     ]
     for file in wanted:
-        verdict = (
-            "is out of date; run this again without --check" if file in stale else "is up to date"
-        )
-        say(f"{file} {verdict}")
+        say(f"{file} is {'out of date' if file in stale else 'up to date'}")
+    if stale:
+        say("If these are the flags that it was drawn with, run this again without --check.")
     return Exit.FAILED if stale else Exit.DONE

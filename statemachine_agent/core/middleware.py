@@ -79,7 +79,10 @@ class Step(Struct, frozen=True, eq=False):
 
     @property
     def notes(self) -> Mapping[str, Any]:
-        """The run's notes as they are now, with what parallel calls have written."""
+        """The run's notes as they are now, with what parallel calls have written.
+
+        They cannot be assigned to. To change one, pass `note` a new value.
+        """
         return self._scope.notes()
 
     def note(self, key: str, value: object, lasting: bool = False) -> None:
@@ -344,6 +347,9 @@ class Middleware:
 
     async def wrap_tool(self, step: Step, call: ToolCall, call_next: NextTool) -> Message:
         """Go around each tool call. The calls of one reply may be in here at the same time.
+
+        If a rule or a sub-agent makes the call wait for a person, `call_next` is left as a
+        cancellation would leave it, and this hook is entered again once the run goes on.
 
         Args:
             step: The transition under way.

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from operator import attrgetter
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -189,7 +190,7 @@ class Scope:
         return self.now() - self._began
 
     def notes(self) -> Mapping[str, Any]:
-        return dict(self.notepad.with_notes(self.newest).notes)
+        return MappingProxyType(self.notepad.with_notes(self.newest).notes)
 
     def note(self, key: str, value: object, lasting: bool, is_in_a_call: bool) -> None:
         self._check_still_running("note")
