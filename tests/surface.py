@@ -5,8 +5,6 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-import typer
-
 from statemachine_agent import Agent, Halt, Model, ModelError, ToolError
 from statemachine_agent.cli import app
 from statemachine_agent.testing import FunctionModel, ScriptedModel
@@ -77,8 +75,7 @@ def current():
                 if inspect.isroutine(found) and not inspect.isbuiltin(found)
                 else []
             )
-    program = typer.main.get_command(app)
-    for name, command in {"statemachine-agent": program, **program.commands}.items():
+    for name, command in {"statemachine-agent": app, **app.commands}.items():
         arguments = [each.name for each in command.params if each.param_type_name == "argument"]
         flags = [each for each in command.params if each.param_type_name == "option"]
         spelled = [flag + "=" * (not each.required) for each in flags for flag in each.opts]

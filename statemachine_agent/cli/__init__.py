@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
+import click
 
 from statemachine_agent.stores import StoreError
 
@@ -24,34 +23,28 @@ from .stats import stats
 from .terminal import say
 from .worker import worker
 
-app = typer.Typer(
-    help="Run a tool-using language model as a state machine, with limits that hold.",
+
+class _InTheGivenOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InTheGivenOrder,
     epilog="Exit codes: 0 done, 1 could not start, 2 usage, 3 halted, 4 paused, 130 interrupted.",
-    add_completion=False,
-    rich_markup_mode=None,
+    no_args_is_help=False,
     context_settings={"help_option_names": ["-h", "--help"]},
-    pretty_exceptions_enable=False,
 )
+@click.version_option(
+    package_name="statemachine-agent", message="%(version)s", help="Print the version."
+)
+def app() -> None:
+    """Run a tool-using language model as a state machine, with limits that hold."""
+
+
 _RUNNING = demo, run, chat, resume, fork, worker
 for command in (*_RUNNING, runs, show, stats, delete, diagram, check, audit, replay):
     app.command()(command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        say(version("statemachine-agent"), stderr=False)
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -61,8 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (Failure, StoreError, ImportError) as failure:
         say(f"error: {' '.join(str(failure).split())}", "red")
         return failure.code if isinstance(failure, Failure) else Exit.FAILED
-    except typer.TyperException as error:
+    except click.ClickException as error:
         say(f"error: {' '.join(error.format_message().split())} (see --help)", "red")
         return error.exit_code
-    except (KeyboardInterrupt, typer.Abort):
+    except (KeyboardInterrupt, click.Abort):
         return Exit.INTERRUPTED

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from click import argument, option
 
 from statemachine_agent import Agent
 from statemachine_agent.core.printable import one_line
@@ -29,24 +29,24 @@ _NOTHING_JUDGED = (
 )
 
 
+@option("--agent", metavar="MODULE:NAME", required=True, help="A Policy, or an Agent that has one.")
+@argument("files", type=Path, nargs=-1, metavar="[FILE]...")
+@option("--store", metavar="FILE", help="A store, whose runs are all audited.")
+@option("--failed", metavar="REGEX", help="A result in which this is found has failed.")
+@f.deps
+@f.as_json
 def audit(
-    agent: Annotated[
-        str, Option(metavar="MODULE:NAME", help="A Policy, or an Agent that has one.")
-    ],
-    files: Annotated[
-        list[Path] | None,
-        Argument(metavar="[FILE]...", help="A run's JSON, a list of messages, or many of those."),
-    ] = None,
-    store: Annotated[
-        str | None, Option(metavar="FILE", help="A store, whose runs are all audited.")
-    ] = None,
-    failed: Annotated[
-        str | None, Option(metavar="REGEX", help="A result in which this is found has failed.")
-    ] = None,
-    deps: f.Deps = None,
-    as_json: f.AsJson = False,
+    agent: str,
+    files: tuple[Path, ...],
+    store: str | None,
+    failed: str | None,
+    deps: str | None,
+    as_json: bool,
 ) -> int:
-    """Try a policy on transcripts. It exits 1 on a finding, or on one that it cannot read."""
+    """Try a policy on transcripts. It exits 1 on a finding, or on one that it cannot read.
+
+    Each FILE has a run's JSON, a list of messages, or many of those.
+    """
     from statemachine_agent.policy import Policy
     from statemachine_agent.policy.auditing.findings import audit_from, check_auditable
 
@@ -62,7 +62,7 @@ def audit(
 
     by_rule: dict[str, list[dict[str, Any]]] = {}
     unread, every, has_breach = [], [], False
-    for each in progress(_transcripts(files or [], store), "transcripts"):
+    for each in progress(_transcripts(files, store), "transcripts"):
         try:
             audited = audit_from(each.start, policy, each.read(), has_failed, given)
         except (ValueError, TypeError, OSError) as error:
@@ -105,7 +105,7 @@ def _warnings(every: list[Audited]) -> Iterator[str]:
         yield f"note: these tools have rules, and no transcript calls them: {names}"
 
 
-def _transcripts(files: list[Path], store: str | None) -> Iterator[Transcript]:
+def _transcripts(files: Iterable[Path], store: str | None) -> Iterator[Transcript]:
     for file in files:
         yield from in_file(file)
     yield from in_store(store) if store else ()

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+from click import IntRange, option
 
 from statemachine_agent import Decision, Message, Run, Story
 from statemachine_agent.core.printable import one_line
@@ -29,20 +28,32 @@ from . import flags as f
 from .agents import for_drawing
 from .exits import Exit, Failure, failing_with
 from .loading import load_agent
-from .picking import Before, Reason, Since, State, filters, whole_id
+from .picking import filters, picking_flags, whole_id
 from .resume import flags_for
 from .terminal import aligned, say
 
 
+@f.old_store
+@picking_flags
+@option("--limit", metavar="N", type=IntRange(0), help="List at most so many.")
+@option(
+    "--offset",
+    metavar="N",
+    type=IntRange(0),
+    default=0,
+    show_default=True,
+    help="Skip so many first.",
+)
+@f.as_json
 def runs(
-    store: f.OldStore,
-    state: State = None,
-    reason: Reason = None,
-    since: Since = None,
-    before: Before = None,
-    limit: Annotated[int | None, Option(metavar="N", min=0, help="List at most so many.")] = None,
-    offset: Annotated[int, Option(metavar="N", min=0, help="Skip so many first.")] = 0,
-    as_json: f.AsJson = False,
+    store: str,
+    state: str | None,
+    reason: str | None,
+    since: str | None,
+    before: str | None,
+    limit: int | None,
+    offset: int,
+    as_json: bool,
 ) -> None:
     """List the runs of a store, the most recently saved first."""
     kept = open_store(store, create=False)
@@ -59,22 +70,20 @@ def runs(
     say("\n".join(aligned(rows)), stderr=False)
 
 
-def show(
-    run_id: f.RunId,
-    store: f.OldStore,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="Write the .html report, or a diagram."),
-    ] = None,
-    agent: Annotated[
-        str | None,
-        Option(
-            metavar="MODULE:NAME", help="The agent to draw, if the run has no diagram of its own."
-        ),
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print it as run.to_json() does.")] = False,
-) -> None:
-    """Print a saved run's transcript, or write its report."""
+@f.run_id
+@f.old_store
+@option("--output", "-o", metavar="FILE", type=Path, help="Write the .html report, or a diagram.")
+@option(
+    "--agent",
+    metavar="MODULE:NAME",
+    help="The agent to draw, if the run has no diagram of its own.",
+)
+@option("--json", "as_json", is_flag=True, help="Print it as run.to_json() does.")
+def show(run_id: str, store: str, output: Path | None, agent: str | None, as_json: bool) -> None:
+    """Print a saved run's transcript, or write its report.
+
+    RUN_ID is the id that `run` and `runs` print, or its first characters.
+    """
     kept = open_store(store, create=False)
     run = kept.load(whole_id(kept, run_id))
     if output is None:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
 
-from typer import Argument, Option
+from click import FloatRange, argument, option
 
 from statemachine_agent.phrases import counted
 from statemachine_agent.stores import Conversation
@@ -17,29 +16,28 @@ from .picking import whole_id
 from .terminal import say
 
 
+@f.old_store
+@argument("run_id", required=False)
+@option("--conversation", metavar="NAME", help="Delete this conversation, with all its runs.")
+@option(
+    "--older-than",
+    metavar="DAYS",
+    type=FloatRange(0, 100_000),
+    help="Delete each conversation and lone run that has been unused for this long. "
+    "Paused ones stay, and so do unfinished ones that were saved within the last day.",
+)
+@option("--dry-run", is_flag=True, help="With --older-than, list the runs and delete nothing.")
 def delete(
-    store: f.OldStore,
-    run_id: Annotated[
-        str | None, Argument(metavar="[RUN_ID]", help="A run that is in no conversation.")
-    ] = None,
-    conversation: Annotated[
-        str | None, Option(metavar="NAME", help="Delete this conversation, with all its runs.")
-    ] = None,
-    older_than: Annotated[
-        float | None,
-        Option(
-            metavar="DAYS",
-            min=0,
-            max=100_000,
-            help="Delete each conversation and lone run that has been unused for this long. "
-            "Paused ones stay, and so do unfinished ones that were saved within the last day.",
-        ),
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="With --older-than, list the runs and delete nothing.")
-    ] = False,
+    store: str,
+    run_id: str | None,
+    conversation: str | None,
+    older_than: float | None,
+    dry_run: bool,
 ) -> None:
-    """Delete saved runs for good, by whole conversations. It prints their ids."""
+    """Delete saved runs for good, by whole conversations. It prints their ids.
+
+    RUN_ID names a run that is in no conversation.
+    """
     if sum(each is not None for each in (run_id, conversation, older_than)) != 1:
         raise Failure("give one of RUN_ID, --conversation NAME and --older-than DAYS", Exit.USAGE)
     if dry_run and older_than is None:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+from click import option
 
 from statemachine_agent import Run
 from statemachine_agent.diagrams import NoRenderer
@@ -14,8 +13,8 @@ from statemachine_agent.diagrams.files import SUFFIXES, chart_for, content_of, s
 from statemachine_agent.diagrams.markdown import with_block
 from statemachine_agent.diagrams.mermaid import flowchart
 
+from . import flags as f
 from .exits import Exit, Failure, failing_with
-from .flags import RequiredAgent
 from .loading import load_agent
 from .terminal import say
 
@@ -23,22 +22,21 @@ _OUTPUT = f"The file to write, as one of: {' '.join(SUFFIXES)}"
 _INTO = "Keep a Mermaid block in this Markdown file, and leave the rest of it alone."
 
 
+@f.required_agent
+@option("--output", "-o", metavar="FILE", type=Path, help=_OUTPUT)
+@option("--run", metavar="FILE", type=Path, help="A run from run.to_json(), to show its path.")
+@option("--only", metavar="PART", help=f"Draw one part, of: {', '.join(PARTS)}.")
+@option("--compact", is_flag=True, help="Draw one halted box, and rules without arrows.")
+@option("--into", metavar="FILE", type=Path, help=_INTO)
+@option("--check", is_flag=True, help="Write nothing, and exit 1 if a file is out of date.")
 def diagram(
-    agent: RequiredAgent,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help=_OUTPUT)] = None,
-    run: Annotated[
-        Path | None, Option(metavar="FILE", help="A run from run.to_json(), to show its path.")
-    ] = None,
-    only: Annotated[
-        str | None, Option(metavar="PART", help=f"Draw one part, of: {', '.join(PARTS)}.")
-    ] = None,
-    compact: Annotated[
-        bool, Option("--compact", help="Draw one halted box, and rules without arrows.")
-    ] = False,
-    into: Annotated[Path | None, Option(metavar="FILE", help=_INTO)] = None,
-    check: Annotated[
-        bool, Option("--check", help="Write nothing, and exit 1 if a file is out of date.")
-    ] = False,
+    agent: str,
+    output: Path | None,
+    run: Path | None,
+    only: str | None,
+    compact: bool,
+    into: Path | None,
+    check: bool,
 ) -> int:
     """Draw an agent's machine. It shows the middleware, and every way that a run can end."""
     if not (output or into):

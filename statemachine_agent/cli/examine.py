@@ -4,39 +4,41 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+from click import option
 
 import statemachine_agent
 from statemachine_agent import Agent
 from statemachine_agent.core.printable import one_line
 
+from . import flags as f
 from .exits import Exit, Failure
-from .flags import RequiredAgent
 from .loading import load_agent
 from .terminal import say
 
 
+@f.required_agent
+@option(
+    "--write", metavar="FILE", type=Path, help="Record what the agent may do in this lock file."
+)
+@option(
+    "--against",
+    metavar="FILE",
+    type=Path,
+    help="Also exit 1 unless it may do no more than this says.",
+)
+@option(
+    "--prove", metavar="MODULE:NAME", help="A list of rules. Also exit 1 unless each is proved."
+)
+@option("--report", metavar="FILE", type=Path, help="Write a page of HTML for a reviewer.")
+@option("--store", metavar="FILE", help="Show on that page how often each rule refused.")
 def check(
-    agent: RequiredAgent,
-    write: Annotated[
-        Path | None, Option(metavar="FILE", help="Record what the agent may do in this lock file.")
-    ] = None,
-    against: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Also exit 1 unless it may do no more than this says."),
-    ] = None,
-    prove: Annotated[
-        str | None,
-        Option(metavar="MODULE:NAME", help="A list of rules. Also exit 1 unless each is proved."),
-    ] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a page of HTML for a reviewer.")
-    ] = None,
-    store: Annotated[
-        str | None, Option(metavar="FILE", help="Show on that page how often each rule refused.")
-    ] = None,
+    agent: str,
+    write: Path | None,
+    against: Path | None,
+    prove: str | None,
+    report: Path | None,
+    store: str | None,
 ) -> int:
     """Check that an agent must end, and list what governs its tools. It exits 1 on a finding."""
     if write and against:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import attrs
 import msgspec
-from typer import Argument, Option
+from click import FloatRange, IntRange, argument, option
 
 from statemachine_agent.stores import Store
 
@@ -33,54 +32,53 @@ _SPECS = (
     "gemini:, mistral:, openrouter:, groq: and deepseek:, with a key such as GROQ_API_KEY. "
     "Give this or --agent."
 )
-ModelSpec = Annotated[str | None, Option(metavar="SPEC", help=_SPECS)]
-_AGENT = Option(metavar="MODULE:NAME", help="Your own Agent: app:agent is `agent` in ./app.py.")
-OwnAgent = Annotated[str | None, _AGENT]
-RequiredAgent = Annotated[str, _AGENT]
-BaseUrl = Annotated[
-    str | None, Option(metavar="URL", help="The model's server, as in http://127.0.0.1:8080/v1.")
-]
-NoStream = Annotated[bool, Option("--no-stream", help="Ask the server for whole replies.")]
+model_spec = option("--model", metavar="SPEC", help=_SPECS)
+_AGENT = "Your own Agent: app:agent is `agent` in ./app.py."
+own_agent = option("--agent", metavar="MODULE:NAME", help=_AGENT)
+required_agent = option("--agent", metavar="MODULE:NAME", required=True, help=_AGENT)
+base_url = option(
+    "--base-url", metavar="URL", help="The model's server, as in http://127.0.0.1:8080/v1."
+)
+no_stream = option("--no-stream", is_flag=True, help="Ask the server for whole replies.")
 _TOOLS = f"What --model may use, of: {', '.join(TOOL_SETS)}. Only calculator by default."
-Tools = Annotated[str | None, Option(metavar="A,B", help=_TOOLS)]
+tools = option("--tools", metavar="A,B", help=_TOOLS)
 _WORKSPACE = "The folder that the file tools stay in and `shell` starts in; this one by default."
-Workspace = Annotated[str | None, Option(metavar="DIR", help=_WORKSPACE)]
+workspace = option("--workspace", metavar="DIR", help=_WORKSPACE)
 _SANDBOX = "Confine `shell` to the workspace, with no network. It needs bubblewrap."
-Sandbox = Annotated[bool, Option("--sandbox", help=_SANDBOX)]
-Mcp = Annotated[
-    str | None, Option(metavar="FILE", help="Add the MCP servers' tools from an mcpServers file.")
-]
-Yes = Annotated[
-    bool, Option("--yes", help="Run commands, write files and make all other calls without asking.")
-]
+sandbox = option("--sandbox", is_flag=True, help=_SANDBOX)
+mcp = option("--mcp", metavar="FILE", help="Add the MCP servers' tools from an mcpServers file.")
+yes = option(
+    "--yes", is_flag=True, help="Run commands, write files and make all other calls without asking."
+)
 _LIMIT = (
     "Halt after this many {} in all; {:,} until you set it. It cannot raise --agent's own limit."
 )
-MaxTurns = Annotated[int | None, Option(metavar="N", min=0, help=_LIMIT.format("replies", TURNS))]
-TokenBudget = Annotated[
-    int | None, Option(metavar="N", min=0, help=_LIMIT.format("tokens", TOKENS))
-]
-Timeout = Annotated[
-    float | None, Option(metavar="SECONDS", min=0, help=_LIMIT.format("seconds", SECONDS))
-]
+max_turns = option(
+    "--max-turns", metavar="N", type=IntRange(0), help=_LIMIT.format("replies", TURNS)
+)
+token_budget = option(
+    "--token-budget", metavar="N", type=IntRange(0), help=_LIMIT.format("tokens", TOKENS)
+)
+timeout = option(
+    "--timeout", metavar="SECONDS", type=FloatRange(0), help=_LIMIT.format("seconds", SECONDS)
+)
 _CAP = f"The longest reply, with its thinking; {REPLY_TOKENS:,} for most models until you set it."
-MaxTokens = Annotated[int | None, Option(metavar="N", min=1, help=_CAP)]
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no trace of the run.")]
-Deps = Annotated[
-    str | None, Option(metavar="MODULE:NAME", help="The object that tools and hooks get as deps.")
-]
+max_tokens = option("--max-tokens", metavar="N", type=IntRange(1), help=_CAP)
+as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+quiet = option("--quiet", "-q", is_flag=True, help="Print no trace of the run.")
+deps = option("--deps", metavar="MODULE:NAME", help="The object that tools and hooks get as deps.")
 _NEW_STORE = "Save each step to this SQLite file or postgresql:// URL, so that it can be resumed."
-NewStore = Annotated[str | None, Option(metavar="FILE", help=_NEW_STORE)]
-OldStore = Annotated[
-    str, Option(metavar="FILE", help="The SQLite file or postgresql:// URL that `run` saved to.")
-]
-ConversationName = Annotated[
-    str | None, Option(metavar="NAME", help="Start or go on with this conversation in --store.")
-]
-RunId = Annotated[
-    str, Argument(metavar="RUN_ID", help="As `run` and `runs` print it, or its start.")
-]
+new_store = option("--store", metavar="FILE", help=_NEW_STORE)
+old_store = option(
+    "--store",
+    metavar="FILE",
+    required=True,
+    help="The SQLite file or postgresql:// URL that `run` saved to.",
+)
+conversation_name = option(
+    "--conversation", metavar="NAME", help="Start or go on with this conversation in --store."
+)
+run_id = argument("run_id")
 
 
 @attrs.frozen(kw_only=True)
@@ -101,12 +99,6 @@ class Flags:
     timeout: float | None = None
     max_tokens: int | None = None
     folder: str = attrs.Factory(os.getcwd)
-
-    @staticmethod
-    def among(parameters: dict[str, Any]) -> Flags:
-        """Pick the flags out of a command function's parameters."""
-        names = attrs.fields_dict(Flags)
-        return Flags(**{name: value for name, value in parameters.items() if name in names})
 
     @staticmethod
     def of(store: Store, run_id: str) -> Flags | None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from typing import Annotated
 
 import attrs
-from typer import Option
+from click import option
 
 from statemachine_agent.models.spec import split_spec
 from statemachine_agent.stores.address import open_store
@@ -18,29 +17,41 @@ from .picking import whole_id
 from .terminal import login_name, say
 
 
+@f.run_id
+@f.old_store
+@option(
+    "--turn",
+    metavar="N",
+    type=int,
+    required=True,
+    help="The last turn to keep. 0 keeps only the goal.",
+)
+@option(
+    "--result",
+    metavar="CALL_ID=TEXT",
+    multiple=True,
+    help="Give a call of that turn another result.",
+)
+@option("--model", metavar="SPEC", help="Go on with this model in place of the run's.")
+@option("--base-url", metavar="URL", help="Go on with this server. '' means the provider's own.")
 def fork(
-    run_id: f.RunId,
-    store: f.OldStore,
-    turn: Annotated[int, Option(metavar="N", help="The last turn to keep. 0 keeps only the goal.")],
-    result: Annotated[
-        list[str] | None,
-        Option(metavar="CALL_ID=TEXT", help="Give a call of that turn another result."),
-    ] = None,
-    model: Annotated[
-        str | None, Option(metavar="SPEC", help="Go on with this model in place of the run's.")
-    ] = None,
-    base_url: Annotated[
-        str | None,
-        Option(metavar="URL", help="Go on with this server. '' means the provider's own."),
-    ] = None,
+    run_id: str,
+    store: str,
+    turn: int,
+    result: tuple[str, ...],
+    model: str | None,
+    base_url: str | None,
 ) -> None:
-    """Save a copy of a run as it stood after a turn, and print its id. `resume` goes on with it."""
+    """Save a copy of a run as it stood after a turn, and print its id. `resume` goes on with it.
+
+    RUN_ID is the id that `run` and `runs` print, or its first characters.
+    """
     kept = open_store(store, create=False)
     run_id = whole_id(kept, run_id)
     run, flags = kept.load(run_id), f.Flags.of(kept, run_id)
     with failing_with(Exit.USAGE):
         forked = run.fork(turn)
-        for each in result or ():
+        for each in result:
             call_id, equals, text = each.partition("=")
             if not equals:
                 raise ValueError(f"--result takes CALL_ID=TEXT, not {each!r}")

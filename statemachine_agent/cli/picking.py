@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+from click import option
 
 from statemachine_agent import Run
 from statemachine_agent.core.printable import one_line
@@ -17,14 +17,19 @@ from .exits import Exit, Failure
 from .terminal import progress, say
 
 _MOMENT = "a date such as 2027-01-31 or 2027-01-31T09:30, or a time ago such as 12h or 7d"
-State = Annotated[
-    str | None, Option(metavar="NAME", help="Only runs in this state: done, halted, paused, ...")
-]
-Reason = Annotated[
-    str | None, Option(metavar="NAME", help="Only runs that halted for this, such as max_turns.")
-]
-Since = Annotated[str | None, Option(metavar="WHEN", help=f"Only runs saved since {_MOMENT}.")]
-Before = Annotated[str | None, Option(metavar="WHEN", help="Only runs saved before this.")]
+_FLAGS = (
+    option("--state", metavar="NAME", help="Only runs in this state: done, halted, paused, ..."),
+    option("--reason", metavar="NAME", help="Only runs that halted for this, such as max_turns."),
+    option("--since", metavar="WHEN", help=f"Only runs saved since {_MOMENT}."),
+    option("--before", metavar="WHEN", help="Only runs saved before this."),
+)
+
+
+def picking_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command the four flags that `filters` reads."""
+    for add_flag in reversed(_FLAGS):
+        command = add_flag(command)
+    return command
 
 
 def filters(

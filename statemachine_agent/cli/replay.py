@@ -6,10 +6,10 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Any
 
 import attrs
-from typer import Argument, Option
+from click import argument, option
 
 from statemachine_agent import Run, testing
 from statemachine_agent.core.printable import one_line
@@ -20,35 +20,42 @@ from . import flags as f
 from .agents import as_the_command_ran_it
 from .exits import Exit, failing_with
 from .loading import load_agent, load_object
-from .picking import Before, Reason, Since, State, filters, loaded, whole_id
+from .picking import filters, loaded, picking_flags, whole_id
 from .terminal import say
 
 _EXAMPLES = 5
 
 
+@f.required_agent
+@f.old_store
+@argument("run_ids", nargs=-1, metavar="[RUN_ID]...")
+@picking_flags
+@option(
+    "--any-request",
+    is_flag=True,
+    help="Take no changed prompt, tool list or window as a difference.",
+)
+@f.deps
+@f.as_json
 def replay(
-    agent: f.RequiredAgent,
-    store: f.OldStore,
-    run_ids: Annotated[
-        list[str] | None, Argument(metavar="[RUN_ID]...", help="The runs; by default, all.")
-    ] = None,
-    state: State = None,
-    reason: Reason = None,
-    since: Since = None,
-    before: Before = None,
-    any_request: Annotated[
-        bool,
-        Option(
-            "--any-request", help="Take no changed prompt, tool list or window as a difference."
-        ),
-    ] = False,
-    deps: f.Deps = None,
-    as_json: f.AsJson = False,
+    agent: str,
+    store: str,
+    run_ids: tuple[str, ...],
+    state: str | None,
+    reason: str | None,
+    since: str | None,
+    before: str | None,
+    any_request: bool,
+    deps: str | None,
+    as_json: bool,
 ) -> int:
-    """Play saved runs against a changed agent, with no model or tool. It exits 1 if any differ."""
+    """Play saved runs against a changed agent, with no model or tool. It exits 1 if any differ.
+
+    Without a RUN_ID, it plays all the runs that the flags pick.
+    """
     kept, changed = open_store(store, create=False), load_agent(agent)
     given = load_object(deps) if deps else None
-    ids = [whole_id(kept, each) for each in run_ids or ()]
+    ids = [whole_id(kept, each) for each in run_ids]
     ids = ids or [each["id"] for each in kept.runs(**filters(state, reason, since, before))]
     with_flags = cache(partial(as_the_command_ran_it, changed))
 

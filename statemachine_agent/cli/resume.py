@@ -6,10 +6,10 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import chdir
-from typing import Annotated, Any
+from typing import Any
 
 import attrs
-from typer import Option
+from click import option
 
 from statemachine_agent import Agent, Run
 from statemachine_agent.stores import Store
@@ -26,42 +26,60 @@ from .picking import whole_id
 from .terminal import login_name, say
 
 
+@f.run_id
+@f.old_store
+@option("--allow", metavar="CALL_ID", multiple=True, help="Let this pending call run.")
+@option("--deny", metavar="CALL_ID", multiple=True, help="Refuse this one.")
+@option("--reason", metavar="TEXT", default="", help="Tell the model why you deny.")
+@f.own_agent
+@f.yes
+@f.max_turns
+@f.token_budget
+@f.timeout
+@f.as_json
+@option("--by", metavar="NAME", help="Who decides. The default is your login name.")
+@f.deps
+@f.quiet
+@option(
+    "--role",
+    metavar="NAME",
+    default="",
+    help='The role that you decide in. "user" confirms a call.',
+)
+@f.max_tokens
 def resume(
-    run_id: f.RunId,
-    store: f.OldStore,
-    allow: Annotated[
-        list[str] | None, Option(metavar="CALL_ID", help="Let this pending call run.")
-    ] = None,
-    deny: Annotated[list[str] | None, Option(metavar="CALL_ID", help="Refuse this one.")] = None,
-    reason: Annotated[str, Option(metavar="TEXT", help="Tell the model why you deny.")] = "",
-    agent: f.OwnAgent = None,
-    yes: f.Yes = False,
-    max_turns: f.MaxTurns = None,
-    token_budget: f.TokenBudget = None,
-    timeout: f.Timeout = None,
-    as_json: f.AsJson = False,
-    by: Annotated[
-        str | None, Option(metavar="NAME", help="Who decides. The default is your login name.")
-    ] = None,
-    deps: f.Deps = None,
-    quiet: f.Quiet = False,
-    role: Annotated[
-        str, Option(metavar="NAME", help='The role that you decide in. "user" confirms a call.')
-    ] = "",
-    max_tokens: f.MaxTokens = None,
+    run_id: str,
+    store: str,
+    allow: tuple[str, ...],
+    deny: tuple[str, ...],
+    reason: str,
+    agent: str | None,
+    yes: bool,
+    max_turns: int | None,
+    token_budget: int | None,
+    timeout: float | None,
+    as_json: bool,
+    by: str | None,
+    deps: str | None,
+    quiet: bool,
+    role: str,
+    max_tokens: int | None,
 ) -> int:
-    """Go on with a saved run. It may be paused, killed, interrupted, or halted by a limit."""
+    """Go on with a saved run. It may be paused, killed, interrupted, or halted by a limit.
+
+    RUN_ID is the id that `run` and `runs` print, or its first characters.
+    """
     kept = open_store(store, create=False)
     run = kept.load(whole_id(kept, run_id))
     waiting, by = [call.id for call in run.pending], login_name() if by is None else by
-    for name in (*(allow or ()), *(deny or ())):
+    for name in (*allow, *deny):
         if name not in waiting:
             others = f"those that are: {', '.join(waiting)}" if waiting else "none is"
             raise Failure(f"no call {name!r} of run {run.id} is pending; {others}", Exit.USAGE)
     with failing_with(Exit.USAGE):
-        for name in set(allow or ()):
+        for name in set(allow):
             run = run.allow(name, by=by, role=role)
-        for name in set(deny or ()):
+        for name in set(deny):
             run = run.deny(name, reason, by, role=role)
     if run.finished and run.reason not in CAN_GO_ON:
         say(f"run {run.id} has ended as {run.reason or run.state}, and cannot go on", "dim")

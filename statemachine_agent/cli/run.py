@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Any
 
 import attrs
-from typer import Argument
+from click import argument
 
 from statemachine_agent import Run
 from statemachine_agent.stores import Conversation
@@ -22,56 +22,56 @@ from .output import print_result
 from .terminal import has_terminal, read_message, say
 
 
+@argument("goal")
+@f.model_spec
+@f.own_agent
+@f.base_url
+@f.no_stream
+@f.tools
+@f.workspace
+@f.sandbox
+@f.mcp
+@f.yes
+@f.new_store
+@f.conversation_name
+@f.max_turns
+@f.token_budget
+@f.timeout
+@f.as_json
+@f.quiet
+@f.max_tokens
 def run(
-    goal: Annotated[str, Argument(metavar="GOAL", help="What to do, in quotes.")],
-    model: f.ModelSpec = None,
-    agent: f.OwnAgent = None,
-    base_url: f.BaseUrl = None,
-    no_stream: f.NoStream = False,
-    tools: f.Tools = None,
-    workspace: f.Workspace = None,
-    sandbox: f.Sandbox = False,
-    mcp: f.Mcp = None,
-    yes: f.Yes = False,
-    store: f.NewStore = None,
-    conversation: f.ConversationName = None,
-    max_turns: f.MaxTurns = None,
-    token_budget: f.TokenBudget = None,
-    timeout: f.Timeout = None,
-    as_json: f.AsJson = False,
-    quiet: f.Quiet = False,
-    max_tokens: f.MaxTokens = None,
+    goal: str, store: str | None, conversation: str | None, as_json: bool, quiet: bool, **flags: Any
 ) -> int:
-    """Run an agent on a goal. The answer goes to stdout, and the trace to stderr.
+    """Run an agent on a goal, in quotes. The answer goes to stdout, and the trace to stderr.
 
     Example: statemachine-agent run "What is 6 * 7?" --model ollama:llama3.2
     """
-    with _driver(f.Flags.among(locals()), store, conversation, quiet) as driver:
+    with _driver(f.Flags(**flags), store, conversation, quiet) as driver:
         ended, code = driver.drive(_start(driver, goal, conversation, None))
     print_result(ended, as_json)
     return code
 
 
-def chat(
-    model: f.ModelSpec = None,
-    agent: f.OwnAgent = None,
-    base_url: f.BaseUrl = None,
-    no_stream: f.NoStream = False,
-    tools: f.Tools = None,
-    workspace: f.Workspace = None,
-    sandbox: f.Sandbox = False,
-    mcp: f.Mcp = None,
-    yes: f.Yes = False,
-    store: f.NewStore = None,
-    conversation: f.ConversationName = None,
-    max_turns: f.MaxTurns = None,
-    token_budget: f.TokenBudget = None,
-    timeout: f.Timeout = None,
-    quiet: f.Quiet = False,
-    max_tokens: f.MaxTokens = None,
-) -> int:
+@f.model_spec
+@f.own_agent
+@f.base_url
+@f.no_stream
+@f.tools
+@f.workspace
+@f.sandbox
+@f.mcp
+@f.yes
+@f.new_store
+@f.conversation_name
+@f.max_turns
+@f.token_budget
+@f.timeout
+@f.quiet
+@f.max_tokens
+def chat(store: str | None, conversation: str | None, quiet: bool, **flags: Any) -> int:
     """Talk with an agent. Each line is a run, with the limits afresh. Ctrl-D ends it."""
-    with _driver(f.Flags.among(locals()), store, conversation, quiet) as driver:
+    with _driver(f.Flags(**flags), store, conversation, quiet) as driver:
         return _chat(attrs.evolve(driver, is_chat=True), conversation)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+from click import option
 
 from statemachine_agent.core.printable import one_line
 from statemachine_agent.diagrams import NoRenderer
@@ -19,7 +19,7 @@ from statemachine_agent.stores.address import open_store
 
 from . import flags as f
 from .exits import Exit, Failure, failing_with
-from .picking import Before, Reason, Since, State, filters, loaded
+from .picking import filters, loaded, picking_flags
 from .tally import Tally
 from .terminal import aligned, say
 
@@ -33,17 +33,20 @@ _PARTS = {
 }
 
 
+@f.old_store
+@picking_flags
+@option(
+    "--output", "-o", metavar="FILE", type=Path, help="Draw the machine with these runs' traffic."
+)
+@f.as_json
 def stats(
-    store: f.OldStore,
-    state: State = None,
-    reason: Reason = None,
-    since: Since = None,
-    before: Before = None,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="Draw the machine with these runs' traffic."),
-    ] = None,
-    as_json: f.AsJson = False,
+    store: str,
+    state: str | None,
+    reason: str | None,
+    since: str | None,
+    before: str | None,
+    output: Path | None,
+    as_json: bool,
 ) -> int:
     """Say how a store's runs ended, how near they came to their limits, and where tokens went."""
     try:

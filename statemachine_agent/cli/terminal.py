@@ -11,10 +11,9 @@ import select
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from rich.console import Console
-from rich.text import Text
+import click
 
 from statemachine_agent import ToolCall
 from statemachine_agent.core.printable import printable
@@ -26,13 +25,19 @@ _asking = asyncio.Lock()
 
 
 def say(text: str, style: str = "", *, stderr: bool = True, end: str = "\n") -> None:
-    """Print text as text: neither markup nor control characters in it take effect."""
-    console = Console(stderr=stderr, soft_wrap=True)
-    text = printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
-    if style:
-        console.print(Text(text, style), end=end)
-    else:
-        print(text, end=end, file=console.file, flush=True)
+    """Print text as text: control characters in it take no effect.
+
+    `style` is a colour and any of "bold", "dim" and "underline". It shows only on a terminal.
+    """
+    file = sys.stderr if stderr else sys.stdout
+    text = printable(text).encode(file.encoding, "backslashreplace").decode(file.encoding)
+    if style and file.isatty() and not os.environ.get("NO_COLOR"):
+        text = click.style(text, **dict(map(_as_keyword, style.split())))
+    print(text, end=end, file=file, flush=True)
+
+
+def _as_keyword(style: str) -> tuple[str, Any]:
+    return (style, True) if style in ("bold", "dim", "underline") else ("fg", style)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

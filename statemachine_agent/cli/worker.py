@@ -7,42 +7,44 @@ import logging
 import signal
 import sys
 from contextlib import suppress
-from typing import Annotated
 
-from typer import Option
+from click import IntRange, option
 
 from .exits import Exit, Failure, failing_with
 from .loading import load_agent
 from .terminal import say
 
 
-def worker(
-    agent: Annotated[
-        list[str],
-        Option(
-            metavar="MODULE:NAME", help="An Agent to serve as NAME; or write ALIAS=MODULE:NAME."
-        ),
-    ],
-    store: Annotated[
-        str,
-        Option(
-            metavar="URL",
-            envvar="STATEMACHINE_AGENT_STORE",
-            help="The store that all share: postgresql://HOST/DB.",
-        ),
-    ],
-    server: Annotated[
-        str | None,
-        Option(
-            metavar="HOST:PORT",
-            help="The Temporal server; by default TEMPORAL_ADDRESS, or else 127.0.0.1:7233. "
-            "The SDK's other variables set the namespace, TLS and the key.",
-        ),
-    ] = None,
-    steps_at_once: Annotated[
-        int, Option(metavar="N", min=1, help="How many runs of each agent it steps at once.")
-    ] = 200,
-) -> None:
+@option(
+    "--agent",
+    metavar="MODULE:NAME",
+    multiple=True,
+    required=True,
+    help="An Agent to serve as NAME; or write ALIAS=MODULE:NAME.",
+)
+@option(
+    "--store",
+    metavar="URL",
+    required=True,
+    envvar="STATEMACHINE_AGENT_STORE",
+    show_envvar=True,
+    help="The store that all share: postgresql://HOST/DB.",
+)
+@option(
+    "--server",
+    metavar="HOST:PORT",
+    help="The Temporal server; by default TEMPORAL_ADDRESS, or else 127.0.0.1:7233. "
+    "The SDK's other variables set the namespace, TLS and the key.",
+)
+@option(
+    "--steps-at-once",
+    metavar="N",
+    type=IntRange(1),
+    default=200,
+    show_default=True,
+    help="How many runs of each agent it steps at once.",
+)
+def worker(agent: tuple[str, ...], store: str, server: str | None, steps_at_once: int) -> None:
     """Step runs for a Temporal server. Ctrl-C or SIGTERM ends it after its open steps."""
     with failing_with(Exit.FAILED):
         from statemachine_agent.temporal import RemoteError, serve

@@ -183,7 +183,7 @@ def test_importing_loads_no_sdk_terminal_or_renderer_and_running_prints_nothing(
         import sys, statemachine_agent.middleware, statemachine_agent.models
         from statemachine_agent.testing import ScriptedModel
         statemachine_agent.Agent(ScriptedModel(["Hi."])).run("Go.")
-        print({"openai", "anthropic", "typer", "rich", "graphviz", "pytest"} & sys.modules.keys())
+        print({"openai", "anthropic", "click", "graphviz", "pytest"} & sys.modules.keys())
     """)
     assert (ended.stdout, ended.stderr) == ("set()\n", "")
 
