@@ -140,4 +140,5 @@ def test_the_page_says_that_a_sub_agents_total_starts_afresh_and_that_a_check_ca
     clerk = Agent(saying(), [pay, scan], middleware=[Policy(rule)]).as_tool("clerk", "Pays.")
     page = controls_page(Agent(saying(), [clerk]), "shop", [], None)
     assert "calls to pay, in this one task of clerk," in page
+    assert "In this one task of clerk, scan has not succeeded" in page
     assert "scan has not succeeded, or its last result failed this check: It found fraud." in page

@@ -95,6 +95,8 @@ _CAVEATS = (
     "A rule governs calls. It cannot see what a tool does inside, or what the model writes.",
     'A condition marked "checked by code" is described in its author\'s words. The program makes '
     "sure that the code agrees to each call. An engineer must check that it does what they say.",
+    'A rule or a proof sees one conversation, unless it says "in all conversations". What may '
+    "happen only once can happen again in another conversation.",
     "The application vouches for who a person is, and which role they have.",
     "If it is not known how a call ended, the rules assume the worst.",
 )

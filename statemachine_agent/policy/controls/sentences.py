@@ -28,7 +28,7 @@ _PERIODS = {"hour": "each hour", "day": "each day", "month": "each month"}
 def sentence(condition: Condition, span: str) -> str:
     """What must be so for a condition that is not made of others to hold.
 
-    `span` says what a total without a store covers, as in "this conversation".
+    `span` says what a fact, or a total without a store, covers, as in "this conversation".
     """
     match condition:
         case Fact():
@@ -36,9 +36,9 @@ def sentence(condition: Condition, span: str) -> str:
         case Some(fact=fact):
             return f"{_has_happened(fact, f' for at least one {fact.per}')}."
         case Not(of=Fact() as fact):
-            return _has_not_happened(fact, _for_its_key(fact, "this"))
+            return f"In {span}, {_has_not_happened(fact, _for_its_key(fact, 'this'))}"
         case Not(of=Some(fact=fact)):
-            return _has_not_happened(fact, f" for any {fact.per}")
+            return f"In {span}, {_has_not_happened(fact, f' for any {fact.per}')}"
         case Phase(name=name):
             return f"The work is in the phase {name}."
         case Not(of=phase):
