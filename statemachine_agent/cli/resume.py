@@ -74,7 +74,7 @@ def resume(
     waiting, by = [call.id for call in run.pending], login_name() if by is None else by
     for name in (*allow, *deny):
         if name not in waiting:
-            others = f"those that are: {', '.join(waiting)}" if waiting else "none is"
+            others = f"those that are: {', '.join(waiting)}" if waiting else "none is at present"
             raise Failure(f"no call {name!r} of run {run.id} is pending; {others}", Exit.USAGE)
     with failing_with(Exit.USAGE):
         for name in set(allow):

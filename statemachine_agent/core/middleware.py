@@ -278,7 +278,8 @@ class Middleware:
     halts: Collection[str] | Mapping[str, Collection[str]] = ()
     """The reasons that it can halt a run with, or a dict of those for each transition.
 
-    In a dict, the key "last turn" has the reasons that it gives to `Run.halt_after_turn`.
+    A `wrap_model` that halts only in a turn's call declares `{"call_model": {"my_reason"}}`. The
+    key "last turn" has the reasons that it gives to `Run.halt_after_turn`.
     """
     pauses: bool = False
     """Whether its `wrap` can pause a run."""

@@ -25,7 +25,7 @@ def questions_answered(run: Run | None, answering: Collection[str] | None) -> li
     questions = questions_to_user(run)
     ids = [each.id for each in questions]
     if stale := [each for each in answering or () if each not in ids]:
-        open_now = f"those that are: {', '.join(ids)}" if ids else "none is"
+        open_now = f"those that are: {', '.join(ids)}" if ids else "none is at present"
         raise ValueError(f"no question {stale[0]!r} is open to the user; {open_now}")
     return [each for each in questions if answering is None or each.id in answering]
 

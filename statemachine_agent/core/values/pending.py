@@ -75,7 +75,7 @@ def decided(run: Run, call_id: str, decide: Callable[[Slot], Slot]) -> Run:
     slots = [slot for slot in pending_slots(run) if (slot.pending_id or slot.call.id) == call_id]
     if not slots:
         ids = ", ".join(call.id for call in run.pending)
-        waiting = f"those that are: {ids}" if ids else "none is"
+        waiting = f"those that are: {ids}" if ids else "none is at present"
         ended = (each.decision for each in run.calls() if each.id == call_id and run.finished)
         why = next((f". {each.reason}" for each in ended if each and each.reason), "")
         raise ValueError(f"no call {call_id!r} of run {run.id} is pending; {waiting}{why}")

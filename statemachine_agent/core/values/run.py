@@ -534,8 +534,9 @@ class Run:
 
         Args:
             call_id: The id of a call in `pending`.
-            arguments: Arguments to run it with in place of its own. They are validated too. An
-                edit cancels the decisions of all other people, who are then asked again.
+            arguments: All the arguments to run it with, in place of its own. They are validated
+                when the call runs. An edit cancels the decisions of all other people, who are then
+                asked again.
             by: Who has decided, for the record.
             role: The role of the question in `questions` that this answers. The caller vouches that
                 the person has it. The role "user" confirms.
