@@ -53,7 +53,9 @@ def streamed(kind: str, size: int) -> Work:
     first, rest = (json.dumps(each).encode() for each in events)
 
     def read() -> object:
-        reader = ChatReply("v", 10**9) if kind in deltas else AnthropicReply("v", 10**9, str, False)
+        reader = (
+            ChatReply("v", 10**9, False) if kind in deltas else AnthropicReply("v", 10**9, str, "")
+        )
         reader.expect_markup(Request())
         for data in (first, *[rest] * (size // len(piece))):
             reader.add_event(b"", data)
