@@ -67,6 +67,13 @@ def test_an_install_runs_the_demo_with_and_without_the_renderer(
     assert run(tools / "python", "-c", names, cwd=tmp_path) == "['statemachine_agent']\n"
 
 
+def test_the_base_install_is_at_most_40_mb_with_its_bytecode(wheel, tmp_path):
+    run(sys.executable, "-m", "pip", "install", "--compile", "--target", tmp_path, wheel)
+    size = sum(each.stat().st_size for each in tmp_path.rglob("*") if each.is_file())
+    print(f"{size / 1e6:.1f} MB")
+    assert size <= 40e6
+
+
 def test_the_commands_of_the_readme_work_in_a_new_clone(repository):
     """The suite that `make test` starts is cut down to one file."""
     env = os.environ | {"PYTEST_ADDOPTS": "tests/test_examples.py"}
