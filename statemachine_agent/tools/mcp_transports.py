@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from typing import Any, TextIO, cast
 
 Transport = Callable[[], AbstractAsyncContextManager[Any]]
 
+_log = logging.getLogger("statemachine_agent")
 _KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_keeper.py"))]
 _LARGEST_EVENT = 64_000_000
 """In bytes. The SDK's own limit of 1 MB is below that on a tool's result."""
@@ -44,7 +46,7 @@ async def over_stdio(
 async def over_http(
     url: str, headers: Mapping[str, str], auth: Any, diagnostics: list[str]
 ) -> AsyncIterator[Any]:
-    """Connect to a server's URL. `diagnostics` holds the last HTTP status, if that was an error."""
+    """Connect to a server's URL. `diagnostics` holds the cause, if the last request failed."""
     import httpx2
     from mcp.client.streamable_http import streamable_http_client
 
@@ -53,8 +55,20 @@ async def over_http(
         if (statuses := http_statuses.get()) is not None:
             statuses.append(response.status_code)
 
+    class Client(httpx2.AsyncClient):
+        async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+            """Report an error of `auth` as a network error, since any other ends the session."""
+            try:
+                return await super().send(request, **options)
+            except httpx2.HTTPError:
+                raise
+            except Exception as error:
+                _log.warning("The login to an MCP server has failed", exc_info=error)
+                diagnostics[:] = [f"its login raised {error!r}"]
+                raise httpx2.ConnectError("the login failed", request=request) from error
+
     async with (
-        httpx2.AsyncClient(
+        Client(
             headers=dict(headers), auth=auth, timeout=None, event_hooks={"response": [note]}
         ) as http,
         streamable_http_client(

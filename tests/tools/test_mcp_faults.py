@@ -146,3 +146,27 @@ def test_auth_logs_in_and_a_later_http_error_is_named(status, words, is_unknown)
         with pytest.raises(ToolError, match=words) as caught:
             tools.invoke("blob")
     assert isinstance(caught.value, OutcomeUnknown) == is_unknown
+
+
+def test_a_login_that_raises_once_fails_one_call_and_keeps_its_text_from_the_model(caplog):
+    errors = []
+
+    class Login(httpx2.BasicAuth):
+        def auth_flow(self, request):
+            if errors:
+                raise errors.pop()
+            yield from super().auth_flow(request)
+
+    with Guarded() as http, MCPServer(http.url, auth=Login("a", "b")) as server:
+        tools = ToolRegistry(server)
+        errors.append(RuntimeError("the token is 7391"))
+        with pytest.raises(ToolError, match="The MCP server failed") as caught:
+            tools.invoke("blob")
+        assert tools.invoke("blob") == "a,b"
+        errors += [RuntimeError("no token")] * 9
+        with (
+            pytest.raises(ConnectionError, match="no token"),
+            MCPServer(http.url, auth=Login("", "")),
+        ):
+            pass
+    assert ("7391" in str(caught.value), "7391" in caplog.text) == (False, True)
