@@ -49,6 +49,9 @@ def mark_for_claude(body: dict[str, Any], control: Mapping[str, Any], own_tools:
     mark, tools = {"cache_control": control}, body.get("tools", [])
     messages = body["messages"] = list(body["messages"])
     room = _MOST_BREAKPOINTS - 1 - sum("cache_control" in each for each in tools[own_tools:])
+    if room < 0:  # The user has set them all.
+        body.pop("cache_control", None)
+        return
     if "cache_control" not in body and messages[-1]["role"] != "assistant":
         messages[-1] = _marked_message(messages[-1], mark)
     if room > 0 and "system" in body and _is_long(body["system"], tools):

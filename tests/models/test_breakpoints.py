@@ -42,7 +42,7 @@ def test_the_tools_are_shared_though_each_run_has_its_own_prompt(vendor_name):
     assert vendor.dollars < 1.1 * vendor.least()
 
 
-@pytest.mark.parametrize("users", [1, 2, 3])
+@pytest.mark.parametrize("users", [1, 2, 3, 4])
 def test_the_users_own_breakpoints_count_towards_the_four(server, users):
     own = [{"name": f"t{n}", "cache_control": {"type": "ephemeral"}} for n in range(users)]
     body = sent(server, ANTHROPIC, "claude", tools=[LONG_TOOL], options={"tools": own})
