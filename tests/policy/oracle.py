@@ -21,6 +21,8 @@ from statemachine_agent.policy.language.conditions import Both, Either, Not
 
 KEYS = ("a", "b", "A")
 UNKNOWN = "unknown"
+_OTHER_KEY = "other"
+"""No call names it, but a call without a key may have been about it, which matters to `Some`."""
 
 
 class Entry(NamedTuple):
@@ -48,7 +50,7 @@ class Oracle:
         """The instances of a fact that a call with these keys may be about."""
         if not fact.per:
             return {None}
-        return {(fact.key or str)(each) for each in (KEYS if keys is None else keys)}
+        return {(fact.key or str)(each) for each in ((*KEYS, _OTHER_KEY) if keys is None else keys)}
 
     def start(self, entry):
         tool, keys = entry.tool, entry.keys

@@ -334,8 +334,10 @@ class World(ExitStack):
             raise
         finally:
             result = luck["result"] if status == "ok" else None
+            # A retry that succeeds shows which key the failed attempt was about.
+            named = luck["result"] if status == "failed" and not self.is_plain else result
             for each in oracles:
-                each.end(entry, status, result, self.keys.meant_by(result and result["key"]))
+                each.end(entry, status, result, self.keys.meant_by(named and named["key"]))
             self.endings[call.arguments["ticket"]] = status, call.arguments
             self.outcomes[repr(call.arguments)] = status
             if status != "failed":  # A decision is good for one call that may have worked.

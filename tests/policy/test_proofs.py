@@ -172,7 +172,7 @@ def faults_of(seeds):
 
 
 def test_no_run_of_a_random_agent_breaks_a_rule_that_it_has_or_that_was_proved():
-    assert list(faults_of([*range(15), 86, 125, 181, 391, 928, 2441])) == []
+    assert list(faults_of([*range(15), 86, 125, 181, 391, 542, 636, 717, 928, 2441])) == []
 
 
 BREAKS = {

@@ -27,7 +27,7 @@ from statemachine_agent.policy import (
 from statemachine_agent.policy.lock import changes_since, lock_of
 from statemachine_agent.testing import call, raise_rule_errors, replay
 
-from ..trees import clerk, saying
+from ..trees import boss, clerk, saying
 from .shop import FETCH, FIND, SEND, Owned, exposed, get, order, refund, refusals, verified
 
 euros, paid = Arg("euros"), Total("paid", "refund", of="euros")
@@ -222,3 +222,14 @@ def test_the_lock_file_lets_a_number_go_down_and_not_up(shop, then, now, passes)
 def test_a_mistake_is_an_error_as_the_agent_is_built(shop, make, problem):
     with pytest.raises((TypeError, ValueError), match=problem):
         shop.agent([make()])
+
+
+@pytest.mark.parametrize("tools", ["report", ["a", "b"]])
+def test_sub_agents_side_by_side_do_not_block_each_other_over_a_fact_that_some_reads(tools):
+    def report() -> str: ...
+
+    paid_back, sums = Fact("paid back", "refund", per="amount"), []
+    clerks = {name: clerk(sums, n) for n, name in enumerate("ab")}
+    clerks = {name: each.replace(tools=[*each.tools, report]) for name, each in clerks.items()}
+    run = boss(Policy(Require(tools, Some(paid_back) | ~Some(paid_back))), **clerks).run("Go.")
+    assert (sorted(sums), refusals(run)) == ([0, 1], [])

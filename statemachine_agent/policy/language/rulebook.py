@@ -213,14 +213,28 @@ class Rulebook:
                 for name in self.tools_by_sub_agent.get(tool, ())
                 for t in self._direct(name, False)
             ]
-            # The keys that a sub-agent will use are not known yet. Those calls wait as they come.
-            touches = [
-                *self._direct(tool, is_own),
-                *(each for each in below if each.keyed_by is None),
-            ]
+            direct = list(self._direct(tool, is_own))
+            touches = [*direct, *self._held_for_sub_agent(direct, below)]
             if tool in self.toolbox.by_name:
                 self._touches[tool, is_own] = touches
         return touches
+
+    def _held_for_sub_agent(
+        self, direct: list[_ToolTouch], below: list[_ToolTouch]
+    ) -> Iterator[_ToolTouch]:
+        """Which touches of a sub-agent's tools the call to that sub-agent holds from its start.
+
+        The keys that it will use are not known yet, so calls about a fact with keys wait as they
+        come. But if the call itself needs `Some` of that fact, it holds every key. Otherwise two
+        such sub-agents would start together, and then wait for each other.
+        """
+        read_by_some = {fact.name for fact in self.with_some}
+        needed = {each.thing for each in direct if each.thing in read_by_some}
+        for each in below:
+            if each.thing in needed:
+                yield each._replace(keyed_by=None)
+            elif each.keyed_by is None and each.thing not in read_by_some:
+                yield each
 
     def _direct(self, tool: str, is_own: bool) -> Iterator[_ToolTouch]:
         def of_fact(fact: Fact, way: str | None) -> _ToolTouch:
