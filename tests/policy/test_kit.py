@@ -5,12 +5,13 @@ import asyncio
 import pytest
 
 from statemachine_agent import Agent, Context, ToolError
-from statemachine_agent.middleware import MaxTurns
+from statemachine_agent.middleware import MaxTurns, Timeout
 from statemachine_agent.policy import APPROVED, Fact, Phase, Phases, Policy, Require
-from statemachine_agent.testing import ScriptedModel, call, replay
+from statemachine_agent.testing import FakeClock, ScriptedModel, call, replay
 
+from ..cast import hooked
 from ..pages import ROOT
-from ..trees import task
+from ..trees import boss, clerk, task
 from .random_agents import World
 from .shop import FETCH, FIND, SEND, Shop, exposed, is_small, refund, verified
 
@@ -123,3 +124,19 @@ def test_tests_that_raise_after_they_have_passed_no_longer_count():
     stack = [MaxTurns(3), Policy(Require("done", tested))]
     tools = [run_tests]
     assert Agent(ScriptedModel(script), tools, middleware=stack).run("Go.").answer is None
+
+
+def test_a_refusal_whose_text_was_lost_to_a_halt_is_no_difference_in_a_replay():
+    async def dawdle(step, made, call_next):
+        try:
+            return await call_next(step, made)
+        finally:
+            await step.sleep(100)
+
+    stack, clock = [hooked(wrap_tool=dawdle), Timeout(10)], FakeClock()
+    slow = clerk([], 5, middleware=stack).replace(clock=clock)
+    agent = boss(Policy(Require("refund", APPROVED)), pauses=False, clerk=slow)
+    run = agent.replace(clock=clock).run("Go.")
+    [refused] = (each for each in run.calls() if each.refused_by)
+    assert refused.result.content == "Not run: the run halted (timeout)."
+    assert replay(agent, run)

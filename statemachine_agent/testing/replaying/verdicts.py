@@ -68,10 +68,10 @@ def _difference(judged: Rejudged) -> str | None:
 def _was_told(end: CallEvent, finding: Finding) -> bool:
     """Whether the saved refusal gave the finding's reason.
 
-    If the refusal's text was shortened, only the rule's name can be compared.
+    If its text was shortened, or a halt replaced it, only the rule's name can be compared.
     """
     told = end.result.content if end.result else ""
-    if CUT_NOTE.search(told):
+    if CUT_NOTE.search(told) or told.startswith("Not run: the run halted"):
         return str(finding.rule) == end.judged.refused_by
     return finding.reason in told
 
