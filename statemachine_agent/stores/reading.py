@@ -23,6 +23,7 @@ class Readable(Protocol):
     def entries(self, record: str, log: str, start: int) -> list[str]: ...
 
 
+_UNDECODABLE = (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError)
 _known: WeakValueDictionary[tuple[object, str], Log[Message]] = WeakValueDictionary()
 """Each run's transcript as it was last read or written, for as long as anybody holds it."""
 
@@ -30,10 +31,15 @@ _known: WeakValueDictionary[tuple[object, str], Log[Message]] = WeakValueDiction
 def load_since(store: Readable, run_id: str, known: Run | None) -> Run:
     """The run as it was last saved. Given an earlier copy `known`, only what is new is read."""
     fields = store.fields(run_id) if run_id.isascii() and run_id.isprintable() else {}
-    if "head" not in fields:
-        raise StoreError(f"{store} has no run {run_id!r}; `runs` lists those that it has")
-    with reading(store, run_id):
-        return _read(store, run_id, run_id, fields, known)
+    if "head" in fields:
+        with reading(store, run_id):
+            try:
+                return _read(store, run_id, run_id, fields, known)
+            except _UNDECODABLE:
+                # A run takes several queries to read, and may have been deleted between two.
+                if "head" in store.fields(run_id):
+                    raise
+    raise StoreError(f"{store} has no run {run_id!r}; `runs` lists those that it has")
 
 
 def _read(
@@ -91,6 +97,6 @@ def reading(store: object, run_id: str) -> Iterator[None]:
     """Turn a failure to decode a run's rows into a `StoreError` that names the run."""
     try:
         yield
-    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError) as error:
+    except _UNDECODABLE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise StoreError(f"run {run_id} in {store} is damaged: {cause}") from None

@@ -113,3 +113,16 @@ def test_a_run_that_is_deleted_during_the_listing_is_left_out(store, monkeypatch
     monkeypatch.setattr(store, "find", lambda name: (find(name), store.delete_records([gone]))[0])
     monkeypatch.setattr(type(store), "_newest", Store._newest)  # noqa: SLF001
     assert ids(store) == {kept}
+
+
+def test_a_run_that_is_deleted_while_it_is_being_loaded_is_gone_and_not_damaged(store, monkeypatch):
+    run_id, entries = lone(store), store.entries
+
+    def after_a_deletion(*arguments):
+        monkeypatch.undo()
+        store.delete(run_id)
+        return entries(*arguments)
+
+    monkeypatch.setattr(store, "entries", after_a_deletion)
+    with pytest.raises(StoreError, match="has no run"):
+        store.load(run_id)
