@@ -1,12 +1,14 @@
 import asyncio
 import threading
+from contextlib import asynccontextmanager
 
 import pytest
 
 from statemachine_agent import Agent, ToolCallEnded, last_run
-from statemachine_agent.testing import FunctionModel, call, reply
+from statemachine_agent.middleware import Approval, Timeout
+from statemachine_agent.testing import FunctionModel, call, replay, reply
 
-from ..cast import ADD, agent, endless, errors, python, results
+from ..cast import ADD, agent, endless, errors, hooked, python, results
 
 STUCK = reply(ADD, call("hang"))
 
@@ -39,6 +41,25 @@ def test_a_stop_that_is_already_set_prevents_any_model_call():
     stop = threading.Event()
     stop.set()
     assert agent().run("Go.", stop=stop).reason == "interrupted"
+
+
+@pytest.mark.parametrize("reason", ["interrupted", "timeout"])
+def test_a_paused_run_is_halted_although_a_middleware_keeps_it_from_going_on(reason):
+    @asynccontextmanager
+    async def never_opens(step):
+        await asyncio.Event().wait()
+        yield
+
+    paused = agent(ADD, middleware=[Approval(["add"])]).run("Go.")
+    stack = [Approval(["add"]), Timeout(paused.elapsed + 0.05)]
+    stop = threading.Event()
+    if reason == "interrupted":
+        stop.set()
+    stuck = agent(middleware=[*stack, hooked(attend=never_opens)])
+    run = stuck.run(paused.allow(paused.pending[0].id), stop=stop)
+    assert (run.state, run.reason, run.paused, run.pending) == ("halted", reason, False, [])
+    assert results(run) == [f"Not run: the run halted ({reason})."]
+    assert replay(agent(middleware=stack), run)
 
 
 def test_cancellation_propagates_and_the_run_is_reachable():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 
 from ..judging import Case, Remarks
 from ..values.errors import Halt, attach_run
 from ..values.event import Refused
 from ..values.message import ToolCall
+from ..values.pending import with_pending_ids
 from ..values.run import RESTING, Run
 from . import work
 from .commit import commit
@@ -18,8 +20,9 @@ from .scope import Scope
 
 async def drive(scope: Scope, *, once: bool = False) -> Run:
     """Fire one transition, or all of them until the run rests. It returns by the deadline."""
+    give_up = partial(_give_up, scope, given=scope.committed)
     try:
-        await scope.watchdog.supervise(_loop(scope, once), on_give_up=lambda: _give_up(scope))
+        await scope.watchdog.supervise(_loop(scope, once), on_give_up=give_up)
     except BaseException as error:
         attach_run(error, scope.last_good())
         await _close(scope, error)
@@ -79,9 +82,15 @@ async def _with_answer_judged(scope: Scope, judges: Judges, run: Run) -> Run:
     return run
 
 
-def _give_up(scope: Scope) -> None:
-    """The work ignored a deadline or a stop. End the run without it, on what it had finished."""
+def _give_up(scope: Scope, given: Run) -> None:
+    """The work ignored a deadline or a stop. End the run without it, on what it had finished.
+
+    `given` is the run that the caller passed.
+    """
     scope.model_calls.ledger.settle_abandoned()
+    if scope.committed is given and given.state == "paused":
+        # No edge leads from `paused` to `halted`, so the run first returns to the state it left.
+        commit(scope, with_pending_ids(given).replace(paused=False, detail=None))
     if scope.committed.state not in RESTING and (halt := scope.watchdog.halt_due()):
         run = scope.with_progress(scope.newest).halt(halt.reason, halt.detail)
         if scope.judges and scope.judges.govern("done"):  # No time is left to judge an answer.

@@ -70,7 +70,9 @@ class Recording:
             answered = sum(
                 each.usage.total_tokens for each in hop.exchanges if each.sent and each.usage
             )
-            visit.seconds += hop.elapsed - elapsed
+            # No middleware goes around the way out of a pause, so the next state spends its time.
+            spender = self._visits[hop.dest, turns] if hop.source == "paused" else visit
+            spender.seconds += hop.elapsed - elapsed
             visit.times += [] if hop.waits or hop.time is None else [hop.time]
             visit.dollars += hop.cost - cost
             visit.other_tokens += hop.tokens - tokens - answered
