@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args
 
 from statemachine_agent import Agent, Halt, Message, Run
 from statemachine_agent.core.concurrency.forks import PerProcess
+from statemachine_agent.core.concurrency.tasks import waiting_for_leftovers
 from statemachine_agent.core.concurrency.threads import EXIT_PATIENCE
 from statemachine_agent.core.values.pending import halted, withdrawn
 
@@ -164,7 +165,7 @@ class NextRun:
         if not last.path and self._may_be_starting(run_id):
             raise RunBusy(f"the conversation's last run, {last.id}, has only just started")
         self._halt(last)
-        # A stopped run returns without waiting for its store, so only the store knows how it went.
+        # A slow store's refusal of the halt reaches nobody, so only the store knows how it went.
         if not (last := self._load_unclaimed(run_id)).finished:
             raise RunBusy(f"the conversation's last run, {last.id}, is being advanced elsewhere")
         return last
@@ -177,7 +178,9 @@ class NextRun:
         """
         (stop := threading.Event()).set()
         try:
-            note_if_halted(self._agent.run(run, deps=self._deps, stop=stop))
+            # A stopped run returns at once, even if the store has yet to claim it and save it.
+            with waiting_for_leftovers(EXIT_PATIENCE):
+                self._agent.run(run, deps=self._deps, stop=stop)
         except StoreError:
             raise
         except Exception:

@@ -1,5 +1,6 @@
 """A conversation in which the user confirms, changes their mind, and races with staff."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
@@ -114,6 +115,30 @@ def test_stop_while_staff_decide(desk):
     with pytest.raises(RunBusy, match="has moved on"):
         desk.agent.run(waiting.allow(ids(waiting)[0], role="finance"))
     assert (desk.cancelled, said(desk.chat.last_run())[2:4]) == ([], ["u: yes", "u: Stop!"])
+
+
+@pytest.mark.parametrize("method", ["claim", "fields", "write"])
+def test_a_slow_store_does_not_keep_the_user_from_withdrawing(store, monkeypatch, method):
+    desk, quick = Desk(store, FINANCE), getattr(store, method)
+    waiting = desk.say("Cancel A1")
+    monkeypatch.setattr(store, method, lambda *given: time.sleep(0.1) or quick(*given))
+    started = desk.chat.start(desk.agent, "Stop!", if_paused="withdraw")
+    monkeypatch.undo()
+    assert (started.goal, store.load(waiting.id).reason) == ("Stop!", "interrupted")
+    assert "The user withdrew the call" in started.messages[-2].content
+
+
+def test_a_decision_that_a_slow_store_got_first_is_not_lost_to_a_withdrawal(store, monkeypatch):
+    desk, load, fields = Desk(store, FINANCE), store.load, store.fields
+    waiting = desk.say("Cancel A1")
+    stale = [waiting]  # The conversation loads the run just before staff decide.
+    save_once(store, waiting.allow(ids(waiting)[0], role="finance"))
+    monkeypatch.setattr(store, "load", lambda run_id: stale.pop() if stale else load(run_id))
+    monkeypatch.setattr(store, "fields", lambda *given: time.sleep(0.1) or fields(*given))
+    with pytest.raises(RunBusy):
+        desk.say("Stop!", if_paused="withdraw")
+    monkeypatch.undo()
+    assert (desk.agent.run(store.load(waiting.id)).state, desk.cancelled) == ("done", ["A1"])
 
 
 def test_staff_decide_one_after_the_other_through_the_store(desk):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+import time
+from collections.abc import Awaitable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +18,23 @@ _alive: dict[asyncio.Task[Any], Coroutine[Any, Any, Any]] = {}
 
 tracked_work: ContextVar[tuple[set[Any], ...]] = ContextVar("tracked_work", default=())
 """Each new task, and each new job on a thread, stays in all of these sets until it ends."""
+
+
+@contextmanager
+def waiting_for_leftovers(patience: float) -> Iterator[None]:
+    """After the block, wait up to `patience` seconds for the tasks and jobs that it left running.
+
+    The wait blocks, so this is not for use on an event loop.
+    """
+    work: set[Any] = set()
+    token = tracked_work.set((*tracked_work.get(), work))
+    try:
+        yield
+    finally:
+        tracked_work.reset(token)
+    give_up_at = time.monotonic() + patience
+    while work and time.monotonic() < give_up_at:
+        time.sleep(0.001)
 
 
 class Outcome(Struct, Generic[T], frozen=True):
