@@ -246,7 +246,10 @@ def fork_a_survivor():
 
 threading.Thread(target=fork_a_survivor).start()
 tools = ToolRegistry([Shell(".").run_command if sys.argv[1] == "shell" else run_command])
-tools.invoke("run_command", {"command": "sleep 100 & echo $! > pid; wait"})
+# The output is more than a pipe holds. So `pid` appears only once the host is reading, and by
+# then it has told the watcher which process group to kill.
+command = "head -c 1000000 /dev/zero; sleep 100 & echo $! > pid; wait"
+tools.invoke("run_command", {"command": command})
 """
 
 

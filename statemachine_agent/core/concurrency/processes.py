@@ -29,7 +29,8 @@ def process_group(command: Any, **options: Any) -> Iterator[subprocess.Popen[byt
     """Start a process. Its whole group is killed on leaving the block, or if this process dies.
 
     Neither entering nor leaving awaits anything, so a cancellation cannot leave the process
-    running. On Windows only the process itself is killed, and only on leaving the block.
+    running. It does run on if this process is killed in the instant between starting it and telling
+    the watcher. On Windows only the process itself is killed, and only on leaving the block.
     """
     if sys.platform != "win32" and can_kill_groups():
         with _watcher() as lifeline:
