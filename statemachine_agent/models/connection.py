@@ -70,7 +70,9 @@ class Connection:
                 await show_reasoning()
                 return reader.finish()
             finally:
-                if not reader.ended:
+                # llama.cpp promises to keep a stream's connection open, and then closes it. A call
+                # that came quickly enough would be sent on it, and fail.
+                if not reader.ended or response.headers.get("server") == "llama.cpp":
                     await response.aclose()
                 await _drain(chunks)
 

@@ -113,6 +113,21 @@ def test_leaving_the_iterator_closes_the_connection_and_the_run(server, api):
 
 
 @each_api
+@pytest.mark.parametrize(("name", "connections"), [("llama.cpp", 2), ("nginx", 1)])
+def test_a_stream_s_connection_is_used_again_unless_llama_cpp_is_about_to_close_it(
+    server, api, monkeypatch, name, connections
+):
+    accepted = []
+    monkeypatch.setattr(server.RequestHandlerClass, "protocol_version", "HTTP/1.1")
+    monkeypatch.setattr(server.RequestHandlerClass, "version_string", lambda _: name)
+    server.verify_request = lambda _, address: accepted.append(address) or True
+    server.stream(*api.events(api.body(api.call("add", {"a": 1, "b": 2}))))
+    server.stream(*api.events(api.body("Three.")))
+    ended = run(Agent(api.model("m", server.url), [add]), "Go.")
+    assert (ended.answer, len(accepted)) == ("Three.", connections)
+
+
+@each_api
 def test_images_go_out_from_the_user_and_from_a_tool_and_are_saved(server, api):
     def look() -> list:
         return ["A screenshot:", PNG]
