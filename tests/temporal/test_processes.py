@@ -4,9 +4,12 @@ import asyncio
 import signal
 
 import pytest
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from examples import adder, research, text_protocol, workspace
 from statemachine_agent.temporal import RemoteError
+from statemachine_agent.temporal.server import queue_of
 
 from ..cast import asynchronous, eventually, results
 from ..loopback import message, message_events, use_block
@@ -23,6 +26,18 @@ async def start(client, name, goal="Go.", history=()):
         except RemoteError as error:
             if "no worker serves" not in str(error):
                 raise
+
+
+async def until_serving(client, name, worker):
+    """Wait until this process asks for work. SIGTERM kills one that is still importing."""
+    queue, service = TaskQueue(name=queue_of(name)), client.temporal.workflow_service
+    request = DescribeTaskQueueRequest(namespace=client.temporal.namespace, task_queue=queue)
+    while True:
+        assert worker.poll() is None
+        pollers = (await service.describe_task_queue(request)).pollers
+        if any(each.identity.startswith(f"{worker.pid}@") for each in pollers):
+            return
+        await asyncio.sleep(0.1)
 
 
 def notes(cluster, name):
@@ -141,6 +156,7 @@ async def test_a_run_waits_for_approval_through_a_restart_of_every_worker(cluste
     workers, client = [cluster.worker("refunder") for _ in "ab"], await cluster.client()
     run = await client.wait(await start(client, f"{cluster.name}refunder"))
     assert (run.state, notes(cluster, "refund")) == ("paused", [])
+    await until_serving(client, f"{cluster.name}refunder", workers[1])
     workers[0].kill()
     workers[1].terminate()
     assert [worker.wait(60) for worker in workers] == [-signal.SIGKILL, 0]
