@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from statemachine_agent import Agent, ToolCallEnded, last_run
+from statemachine_agent import Agent, CallDecided, ToolCallEnded, last_run
 from statemachine_agent.middleware import Approval, Timeout
 from statemachine_agent.testing import FunctionModel, call, replay, reply
 
@@ -55,10 +55,12 @@ def test_a_paused_run_is_halted_although_a_middleware_keeps_it_from_going_on(rea
     stop = threading.Event()
     if reason == "interrupted":
         stop.set()
-    stuck = agent(middleware=[*stack, hooked(attend=never_opens)])
+    events = []
+    stuck = agent(middleware=[*stack, hooked(attend=never_opens, observe=events.append)])
     run = stuck.run(paused.allow(paused.pending[0].id), stop=stop)
     assert (run.state, run.reason, run.paused, run.pending) == ("halted", reason, False, [])
     assert results(run) == [f"Not run: the run halted ({reason})."]
+    assert [e.decision.verdict for e in events if isinstance(e, CallDecided)] == ["allowed"]
     assert replay(agent(middleware=stack), run)
 
 

@@ -9,7 +9,6 @@ from ..judging import Case, Remarks
 from ..values.errors import Halt, attach_run
 from ..values.event import Refused
 from ..values.message import ToolCall
-from ..values.pending import with_pending_ids
 from ..values.run import RESTING, Run
 from . import work
 from .commit import commit
@@ -90,7 +89,7 @@ def _give_up(scope: Scope, given: Run) -> None:
     scope.model_calls.ledger.settle_abandoned()
     if scope.committed is given and given.state == "paused":
         # No edge leads from `paused` to `halted`, so the run first returns to the state it left.
-        commit(scope, with_pending_ids(given).replace(paused=False, detail=None))
+        commit(scope, work.lift_pause(scope.new_step()))
     if scope.committed.state not in RESTING and (halt := scope.watchdog.halt_due()):
         run = scope.with_progress(scope.newest).halt(halt.reason, halt.detail)
         if scope.judges and scope.judges.govern("done"):  # No time is left to judge an answer.

@@ -97,7 +97,12 @@ async def check_controls(step: Step) -> Run:
 
 
 async def resume(step: Step) -> Run:
-    """Lift the pause. The table then leads back to the state that the run left."""
+    """The work of `paused`. The table then leads back to the state that the run left."""
+    return lift_pause(step)
+
+
+def lift_pause(step: Step) -> Run:
+    """The run without its pause. Observers are told what was decided while it waited."""
     # The ids that were shown are put on record, so that no later call is given one of them.
     step = step.using(run=with_pending_ids(step.run))
     return report_decisions(step).replace(paused=False, detail=None)
