@@ -51,6 +51,13 @@ class AnthropicReply(Reader):
         self.reasoning += [e["thinking"] for e in body["content"] if e.get("thinking")]
         self._end(body, body.get("usage"))
 
+    def add_event(self, kind: bytes, data: bytes) -> str:
+        # The SDK skips every event that has no name, so a proxy may put anything in one. An object
+        # is still read, because Bedrock's events have no names here, and so is an end marker.
+        if not kind and not data.lstrip().startswith((b"{", b"[DONE]")):
+            return ""
+        return super().add_event(kind, data)
+
     def event(self, event: dict[str, Any]) -> str:
         match event.get("type"):
             case "content_block_delta":

@@ -63,6 +63,14 @@ def test_what_the_sdk_reads_we_read(server, api, kind):
         assert (name, theirs, ours.answer, ours.usage.total_tokens) == (name, TEXT, TEXT, 15)
 
 
+@pytest.mark.parametrize("stray", [b"null", b"keep-alive", b'"ping"', b"[]", b"{}"])
+def test_an_event_without_a_name_is_skipped_as_by_anthropics_sdk(server, stray):
+    for _ in "ab":
+        data = stream_of(ANTHROPIC).replace(b"event: ", b"data: %s\n\nevent: " % stray)
+        server.send(data, content_type="text/event-stream")
+    assert (read_by_the_sdk(ANTHROPIC, server.url), ANTHROPIC.ask(server).text) == (TEXT, TEXT)
+
+
 @pytest.mark.parametrize("kind", ["text/event-stream", "application/json"])
 def test_a_byte_order_mark_does_not_cost_the_first_event(server, kind):
     data = sse([chunk(content="Do not "), chunk("stop", content="refund.")])
